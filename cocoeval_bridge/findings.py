@@ -1,0 +1,130 @@
+"""What the input checks say: repairs, notes and refusals, each with a stable code."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from cocoeval_bridge.segments import Ints
+
+Severity = Literal["repaired", "note", "refused"]
+
+REPAIRS = (
+    "annotation-id-zero", "annotation-ids", "category-map", "degenerate-polygon", "duplicate-label", "empty-results",
+    "extra-model-classes", "id-types", "image-join", "missing-field", "missing-info", "polygon-as-box", "score-second",
+    "split-chosen", "stale-path", "wrapped-results",
+)  # fmt: skip
+NOTES = (
+    "appended-run", "bbox-sizes-differ", "boxes-look-normalised", "boxes-look-xyxy", "cap-cuts-matches",
+    "class-imbalance", "confidence-floor", "default-sigmas", "difficult-objects", "few-images", "few-objects",
+    "ignore-field", "little-overlap", "missing-labels", "orphan-labels", "partial-coverage", "train-is-val",
+    "train-val-overlap",
+)  # fmt: skip
+REFUSALS = (
+    "ambiguous-category-map", "ambiguous-image", "ambiguous-score-column", "ambiguous-split", "bad-dataset",
+    "bad-json", "bad-keypoints", "bad-mask", "bad-option", "bad-record", "candidate-failed", "corrupt-row",
+    "missing-file", "no-scores", "not-finite", "over-limit", "reference-failed", "unreadable-file", "wrong-split",
+)  # fmt: skip
+# Refusals where the user may know better, with what `--accept CODE` then does.
+ACCEPTABLE = {
+    "class-order": "scores the classes as they are numbered",
+    "doubled-run": "scores every row",
+    "labels-as-predictions": "scores them all the same",
+    "letterbox-coordinates": "scores the coordinates as written",
+    "looks-like-pose": "reads each row as a polygon",
+    "lvis-ground-truth": "scores it by COCO's rules, which is not the LVIS number",
+    "negative-size": "scores them as pycocotools does",
+    "no-labels": "scores every image as background",
+    "oriented-boxes": "reads each row as a polygon",
+    "out-of-range": "takes the values as fractions of the image",
+    "track-ids": "takes the column as scores",
+    "unknown-class": "leaves those predictions out",
+    "unknown-image": "leaves those predictions out",
+}
+SEVERITY: dict[str, Severity] = {
+    **dict.fromkeys(REPAIRS, "repaired"),
+    **dict.fromkeys(NOTES, "note"),
+    **dict.fromkeys([*REFUSALS, *ACCEPTABLE], "refused"),
+}
+PLACES_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that a check saw, with its places and what to do."""
+
+    code: str
+    severity: Severity
+    message: str
+
+
+class InputError(Exception):
+    """The input gives no trustworthy number. `findings` holds all that the checks saw."""
+
+    def __init__(self, findings: Sequence[Finding]) -> None:
+        super().__init__(findings)
+        self.findings = tuple(findings)
+
+    def __str__(self) -> str:
+        return "\n".join(f"[{each.code}] {each.message}" for each in self.findings if each.severity == "refused")
+
+
+def finding(code: str, message: str) -> Finding:
+    """A finding with the severity that its code has."""
+    return Finding(code, SEVERITY[code], message)
+
+
+def refusal(code: str, message: str) -> InputError:
+    """The error to raise where reading cannot go on."""
+    return InputError([finding(code, message)])
+
+
+def listed(items: Iterable[object], total: int | None = None, shown: int = PLACES_SHOWN) -> str:
+    """The first few items and a count of the rest; with `total`, the rest are never produced."""
+    names = [str(item) for item in islice(items, None if total is None else shown)]
+    rest = (len(names) if total is None else total) - shown
+    return ", ".join(names[:shown]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def counted(count: int, noun: str) -> str:
+    """'1 image', '2,000 images'."""
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('s', 'x', 'ch')) else 's'}"
+
+
+class Findings:
+    """Collects findings while a run is read, so that all faults are reported in one go."""
+
+    def __init__(self, accepted: Collection[str] = ()) -> None:
+        self.accepted = accepted
+        self.items: list[Finding] = []
+
+    def add(self, code: str, message: str) -> None:
+        if code in self.accepted:
+            self.items.append(Finding(code, "note", f"{message} Accepted: --accept {code} {ACCEPTABLE[code]}."))
+        elif code in ACCEPTABLE:
+            self.items.append(finding(code, f"{message} If you know better, --accept {code} {ACCEPTABLE[code]}."))
+        else:
+            self.items.append(finding(code, message))
+
+    def add_at(self, code: str, rows: "Ints", place: Callable[[int], str], message: str) -> None:
+        """One finding for all of `rows`, if there are any, that starts with their places."""
+        if len(rows):
+            self.add(code, f"{listed(map(place, rows), len(rows))}: {message}")
+
+    @property
+    def refused(self) -> bool:
+        return any(each.severity == "refused" for each in self.items)
+
+    def stop_if_refused(self) -> None:
+        if self.refused:
+            raise InputError(self.items)
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        """Keep a refusal that ends one part of the reading, so that the other parts are still checked."""
+        try:
+            yield
+        except InputError as error:
+            self.items += [each for each in error.findings if each not in self.items]

@@ -1,0 +1,61 @@
+"""Many masks as one flat array of foreground runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cocoeval_bridge.segments import Floats, Ints, expand, offsets_of
+
+MAX_PIXELS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Pixels are numbered down each column, left to right, as in COCO's RLE."""
+
+    spans: NDArray[np.int32]  # [runs, 2], first pixel and one past the last, rising within a mask
+    offsets: Ints  # [masks + 1], each mask's rows of `spans`
+    area: Floats  # [masks], in pixels
+    boxes: Floats  # [masks, 4], xywh
+
+    @classmethod
+    def measure(cls, spans: NDArray[np.int32], counts: Ints, heights: Ints) -> "Runs":
+        """Runs with their areas and boxes, from `counts[i]` spans of an image `heights[i]` high for each mask."""
+        offsets = offsets_of(counts)
+        area, boxes = np.zeros(len(counts)), np.zeros((len(counts), 4))
+        filled = np.flatnonzero(counts)
+        if len(filled):
+            first, last, height = offsets[filled], offsets[filled + 1] - 1, heights[filled]
+            lengths = spans[:, 1] - spans[:, 0]
+            rows = spans[:, 0] % np.repeat(heights.astype(np.int32), counts)
+            bottom = np.maximum.reduceat(rows + lengths, first)
+            top = np.where(bottom > height, 0, np.minimum.reduceat(rows, first))  # a run that wraps spans the height
+            left, right = spans[first, 0] // height, (spans[last, 1] - 1) // height + 1
+            area[filled] = np.add.reduceat(lengths, first)
+            boxes[filled] = np.column_stack([left, top, right - left, np.minimum(bottom, height) - top])
+        return cls(spans, offsets, area, boxes)
+
+    @classmethod
+    def join(cls, parts: Sequence["Runs"]) -> "Runs":
+        if len(parts) == 1:
+            return parts[0]
+        parts = parts or [cls.measure(np.zeros((0, 2), np.int32), np.zeros(0, np.int64), np.zeros(0, np.int64))]
+        return cls(
+            np.concatenate([part.spans for part in parts]),
+            offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])),
+            np.concatenate([part.area for part in parts]),
+            np.concatenate([part.boxes for part in parts]),
+        )
+
+    def take(self, index: Ints) -> "Runs":
+        counts = np.diff(self.offsets)[index]
+        spans = self.spans.take(expand(self.offsets[index], counts)[1], axis=0)
+        return Runs(spans, offsets_of(counts), self.area[index], self.boxes[index])
+
+    def bitmap(self, index: int, width: int, height: int) -> NDArray[np.bool_]:
+        """One mask as [height, width], for pictures; scoring never makes one."""
+        edges = self.spans[self.offsets[index] : self.offsets[index + 1]].ravel()
+        lengths = np.diff(edges, prepend=0, append=width * height)
+        return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(width, height).T
