@@ -1,0 +1,1 @@
+"""Files to a Run and back, with the checks that come before scoring."""

@@ -1,0 +1,96 @@
+"""A Run as COCO JSON. `convert` writes it and the reference reads it."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from cocoeval_bridge.formats.json_text import collector_paused
+from cocoeval_bridge.run import Run, Shapes
+from cocoeval_bridge.segments import Ints
+from cocoeval_bridge.version import VERSION
+
+BATCH_ROWS = 5_000
+_ENCODER = msgspec.json.Encoder(enc_hook=np.ndarray.tolist)
+
+
+def ground_truth_json(run: Run, rows: Ints | None = None, images: Ints | None = None) -> bytes:
+    """The annotation file; with `rows` and `images`, only those objects and images."""
+    objects, names, ids = run.objects, run.images.names, run.images.ids
+    rows = np.arange(len(objects)) if rows is None else rows
+    columns = {
+        "id": rows + 1,
+        "bbox": objects.boxes[rows],
+        "area": objects.area[rows],
+        "iscrowd": objects.crowd[rows] * 1,
+    }
+    columns |= _shape_columns(run, objects, rows)
+    if objects.keypoints is not None and objects.unlabelled is not None:
+        labelled = np.maximum((objects.keypoints[rows, :, 2] > 0).sum(axis=1), 1)
+        columns["num_keypoints"] = np.where(objects.unlabelled[rows], 0, labelled)
+    images = np.arange(len(ids)) if images is None else images
+    listing = {"id": [ids[row] for row in images], "file_name": [names[row] for row in images]}
+    return _ENCODER.encode(
+        {
+            "info": {"description": f"Converted from {run.source.format} by cocoeval-bridge {VERSION}"},
+            "images": msgspec.Raw(
+                _records(listing | dict(zip(("width", "height"), run.images.sizes[images].T, strict=True)))
+            ),
+            "categories": msgspec.Raw(_records({"id": run.classes.ids, "name": run.classes.names})),
+            "annotations": msgspec.Raw(_records(columns)),
+        }
+    )
+
+
+def results_json(run: Run, rows: Ints | None = None, rasterise: bool = False) -> bytes:
+    """The results file. pycocotools loads no polygon results, so a file for it needs `rasterise`."""
+    found = run.detections
+    rows = np.arange(len(found)) if rows is None else rows
+    columns = _shape_columns(run, found, rows)
+    if run.task == "bbox" or run.source.result_boxes == "size them":
+        columns["bbox"] = found.boxes.take(rows, axis=0)
+    if found.masks and rasterise:
+        columns["segmentation"] = found.masks.take(rows).as_strings(run.images.sizes[found.image[rows]])
+    return _records(columns | {"score": found.scores[rows]})
+
+
+def id_maps_json(run: Run) -> bytes:
+    """What each id of the converted files stands for."""
+    written = {category: key for key, category in run.source.category_map.items()}
+    categories = [
+        {"id": key, "name": name, "class_index": index, "predicted_as": written.get(key)}
+        for index, (key, name) in enumerate(zip(run.classes.ids, run.classes.names, strict=True))
+    ]
+    images = msgspec.Raw(_records({"id": run.images.ids, "file_name": run.images.names}))
+    return msgspec.json.format(_ENCODER.encode({"images": images, "categories": categories}), indent=1)
+
+
+def _shape_columns(run: Run, shapes: Shapes, rows: Ints) -> dict[str, Any]:
+    columns: dict[str, Any] = {
+        "image_id": np.array(run.images.ids, object)[shapes.image[rows]],
+        "category_id": np.array(run.classes.ids)[shapes.label[rows]],
+    }
+    if shapes.masks:
+        columns["segmentation"] = [shapes.masks.source[row] for row in rows.tolist()]
+    if shapes.keypoints is not None:
+        columns["keypoints"] = shapes.keypoints[rows].reshape(len(rows), 3 * shapes.keypoints.shape[1])
+    return columns
+
+
+def _records(columns: Mapping[str, Any]) -> bytes:
+    """A JSON list with an object for each row of the columns."""
+    record = _record_type(tuple(columns))
+    parts = []
+    with collector_paused():
+        for start in range(0, len(next(iter(columns.values()))), BATCH_ROWS):
+            batch = (column[start : start + BATCH_ROWS] for column in columns.values())
+            lists = [each.tolist() if isinstance(each, np.ndarray) else each for each in batch]
+            parts.append(_ENCODER.encode(list(map(record, *lists)))[1:-1])
+    return b"[" + b",".join(parts) + b"]"
+
+
+@cache
+def _record_type(fields: tuple[str, ...]) -> Any:
+    return msgspec.defstruct("Record", fields, gc=False)

@@ -1,0 +1,119 @@
+"""Finding files where people have left them: moved data sets, Windows paths, any letter case."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from itertools import takewhile
+from pathlib import Path, PurePosixPath
+
+from cocoeval_bridge.findings import refusal
+
+IMAGE_SUFFIXES = frozenset(
+    [
+        ".avif",
+        ".bmp",
+        ".dng",
+        ".gif",
+        ".heic",
+        ".heif",
+        ".jfif",
+        ".jp2",
+        ".jpe",
+        ".jpeg",
+        ".jpg",
+        ".mpo",
+        ".pfm",
+        ".pgm",
+        ".png",
+        ".ppm",
+        ".tif",
+        ".tiff",
+        ".webp",
+    ]
+)
+SKIPPED_FOLDERS = ("__MACOSX", "runs")
+MAX_FOLDER_DEPTH = 40
+
+
+def split_suffix(name: str) -> tuple[str, str]:
+    """A file name without its last suffix, and that suffix in lower case."""
+    stem, dot, suffix = name.rpartition(".")
+    return (stem, f".{suffix.lower()}") if dot and "/" not in suffix else (name, "")
+
+
+def without_image_suffix(name: str) -> str:
+    stem, suffix = split_suffix(name)
+    return stem if suffix in IMAGE_SUFFIXES else name
+
+
+def base_name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def entries(folder: str | Path) -> list[os.DirEntry[str]]:
+    """What a folder holds, by name, without hidden files; nothing if there is no such folder."""
+    try:
+        with os.scandir(folder) as listing:
+            return sorted((entry for entry in listing if not entry.name.startswith(".")), key=lambda entry: entry.name)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise refusal("unreadable-file", f"{folder} cannot be listed: {error.strerror}.") from None
+
+
+def files_under(folder: Path, suffixes: Collection[str]) -> list[str]:
+    """Paths, with forward slashes, of the files of these kinds at any depth. Links are followed, but not in circles."""
+
+    def walk(current: str, above: tuple[str, ...]) -> Iterator[str]:
+        real = os.path.realpath(current)
+        if real in above:
+            return
+        if len(above) > MAX_FOLDER_DEPTH:
+            raise refusal("over-limit", f"{folder} has folders nested more than {MAX_FOLDER_DEPTH} deep.")
+        for entry in entries(current):
+            if entry.is_dir():
+                if entry.name not in SKIPPED_FOLDERS:
+                    yield from walk(f"{current}/{entry.name}", (*above, real))
+            elif split_suffix(entry.name)[1] in suffixes:
+                yield f"{current}/{entry.name}"
+
+    return list(walk(absolute(folder).as_posix(), ()))
+
+
+def absolute(path: Path) -> Path:
+    """Without `..`, but with links kept: a linked image has its labels beside the link."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
+def child(folder: Path, written: str) -> Path | None:
+    """`folder / written` if it exists, in that letter case or in one other."""
+    written = written.replace("\\", "/")
+    if os.path.exists(folder / written):  # noqa: PTH110 - Path.exists raises on names that cannot be files
+        return folder / written
+    for part in PurePosixPath(written).parts:
+        if os.path.exists(folder / part):  # noqa: PTH110
+            folder /= part
+        elif len(same := [entry.name for entry in entries(folder) if entry.name.lower() == part.lower()]) == 1:
+            folder /= same[0]
+        else:
+            return None
+    return folder
+
+
+def first_child(folder: Path, *written: str) -> Path | None:
+    return next(filter(None, (child(folder, each) for each in written)), None)
+
+
+def relocated(written: str, folders: Sequence[Path]) -> Path | None:
+    """The longest tail of a path from elsewhere that exists under one of `folders`."""
+    parts = [part for part in PurePosixPath(written.replace("\\", "/")).parts if part not in ("/", "..")]
+    tails = ["/".join(parts[start:]) for start in range(max(0, len(parts) - MAX_FOLDER_DEPTH), len(parts))]
+    # A bare `images` could be any split's, or all of them.
+    found = (child(folder, tail) for tail in tails if tail.lower() != "images" or len(parts) == 1 for folder in folders)
+    return next(filter(None, found), None)
+
+
+def relative_names(paths: Sequence[str]) -> tuple[Path, list[str]]:
+    """The deepest folder that holds all of `paths`, and their names within it."""
+    ends = zip(min(paths).split("/")[:-1], max(paths).split("/")[:-1], strict=False)
+    common = "/".join(part for part, _ in takewhile(lambda pair: pair[0] == pair[1], ends))
+    return Path(f"{common}/"), [path[len(common) + 1 :] for path in paths]

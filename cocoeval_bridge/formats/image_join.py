@@ -1,0 +1,160 @@
+"""Finding each prediction's image."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from cocoeval_bridge.findings import Findings, counted, listed
+from cocoeval_bridge.formats.evidence import decisive
+from cocoeval_bridge.formats.folders import base_name, without_image_suffix
+from cocoeval_bridge.formats.json_text import WrittenId, plain_id
+from cocoeval_bridge.formats.truth import Truth
+from cocoeval_bridge.formats.written import ImageKey
+from cocoeval_bridge.options import Options
+from cocoeval_bridge.segments import Ints
+
+Fits = list[list[int]]  # for each key, the images that it may mean
+
+
+class NameIndex:
+    """Images by file name, with or without folders, suffix, letter case or leading zeros."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        self.bare = [without_image_suffix(name) for name in names]
+        self.by_stem = _grouped(_stem_key(base_name(name)) for name in self.bare)
+
+    @cached_property
+    def by_joined_path(self) -> dict[object, list[int]]:
+        """Ultralytics names a text file after the image's subfolders and stem, joined by underscores."""
+        return _grouped(name.replace("/", "_") for name in self.bare)
+
+    def find(self, written: WrittenId) -> list[int]:
+        if not isinstance(written, str):
+            return self.by_stem.get(plain_id(written), [])
+        name = written.replace("\\", "/")
+        bare = without_image_suffix(name)
+        rows = self.by_stem.get(_stem_key(base_name(name))) or self.by_stem.get(_stem_key(base_name(bare)))
+        if not rows:
+            return self.by_joined_path.get(bare, [])
+        if len(rows) > 1:
+            likeness = [
+                max(_shared_tail(self.names[row], name), _shared_tail(self.bare[row], bare) - 0.5) for row in rows
+            ]
+            best = max(likeness)
+            rows = [row for row, each in zip(rows, likeness, strict=True) if each == best]
+        return rows
+
+    def fits(self, keys: Sequence[ImageKey]) -> Fits:
+        return [self.find(key.file_name or ("" if key.id is None else key.id)) for key in keys]
+
+
+def _stem_key(stem: str) -> int | str:
+    return plain_id(stem.lower())
+
+
+def _grouped(keys: Iterable[object]) -> dict[object, list[int]]:
+    rows: dict[object, list[int]] = defaultdict(list)
+    for row, key in enumerate(keys):
+        rows[key].append(row)
+    return dict(rows)
+
+
+def _shared_tail(first: str, second: str) -> int:
+    parts = zip(reversed(first.split("/")), reversed(second.split("/")), strict=False)
+    return next(
+        (depth for depth, (one, other) in enumerate(parts) if one != other),
+        min(first.count("/"), second.count("/")) + 1,
+    )
+
+
+def fits_by_id(ids: Sequence[WrittenId], written: Iterable[WrittenId | None]) -> Fits:
+    exact, loose = _grouped(ids), _grouped(map(plain_id, ids))
+    return [[] if each is None else exact.get(each) or loose.get(plain_id(each), []) for each in written]
+
+
+def join_images(
+    name: str,
+    keys: Sequence[ImageKey],
+    truth: Truth,
+    support: Callable[[Ints], int],
+    options: Options,
+    findings: Findings,
+) -> Ints:
+    """The image row of each key, or -1. `support` counts confident detections on objects under such rows."""
+    images = truth.images
+    by_name, by_id = NameIndex(images.names).fits(keys), fits_by_id(images.ids, (key.id for key in keys))
+    way: str | None = options.image_ids
+    if way is None:
+        named = any(key.file_name for key in keys)
+        way = "name" if named or by_name == by_id else _way(by_name, by_id, truth, support)
+    if way is None:
+        findings.add(
+            "ambiguous-image",
+            f"{name}: its image ids could be the ground truth's ids or the stems of its file names, and the "
+            "boxes do not "
+            "show which. Say --image-ids id or --image-ids name.",
+        )
+        return np.full(len(keys), -1)
+
+    fits = by_id if way == "id" else by_name
+    rows = _rows(fits)
+    if truth.format == "COCO JSON":
+        joined = [(key.id, images.ids[row]) for key, row in zip(keys, rows.tolist(), strict=True) if row >= 0]
+        if any(own is not None and plain_id(own) != plain_id(other) for own, other in joined):
+            findings.add(
+                "image-join", f"{name}: images were found by file name, as the ground truth numbers them otherwise."
+            )
+        elif any(own is not None and own != other for own, other in joined):
+            findings.add(
+                "id-types", f"{name}: image ids are strings on one side and numbers on the other; they were joined."
+            )
+    _report_unjoined(name, keys, fits, truth, findings)
+    return rows
+
+
+def _rows(fits: Fits) -> Ints:
+    return np.array([rows[0] if len(rows) == 1 else -1 for rows in fits], np.int64)
+
+
+def _way(by_name: Fits, by_id: Fits, truth: Truth, support: Callable[[Ints], int]) -> str | None:
+    """Whether bare ids are stems or ids, or None if that cannot be told."""
+    name_rows, id_rows = _rows(by_name), _rows(by_id)
+    has_own_ids = truth.format == "COCO JSON"
+    if not any(by_id) or (has_own_ids and not any(by_name)):
+        return "id" if any(by_id) else "name"
+    differs = name_rows != id_rows
+    for_name, for_id = (support(np.where(differs, rows, -1)) for rows in (name_rows, id_rows))
+    if decisive(for_name, for_id) or decisive(for_id, for_name):
+        return "name" if for_name > for_id else "id"
+    # Ids that we gave to YOLO images mean nothing to another program, so only the boxes can speak for them.
+    if all(by_name) and (not has_own_ids or not all(by_id)):
+        return "name"
+    if all(by_id):
+        return "id" if has_own_ids and not all(by_name) else None
+    return "id" if has_own_ids and (id_rows >= 0).sum() >= (name_rows >= 0).sum() else "name"
+
+
+def _report_unjoined(name: str, keys: Sequence[ImageKey], fits: Fits, truth: Truth, findings: Findings) -> None:
+    names = truth.images.names
+    unknown = [key.file_name or repr(key.id) for key, rows in zip(keys, fits, strict=True) if not rows]
+    if unknown:
+        findings.add(
+            "unknown-image",
+            f"{name}: {len(unknown):,} of the {counted(len(keys), 'image')} that it names ({listed(unknown, shown=4)}) "
+            f"cannot be found in the ground truth, which has {listed(names, len(names), 3)}. Check the data set and "
+            "--split; --image-ids says whether to join by id or by name.",
+        )
+    twins = [
+        f"{key.file_name or key.id} fits {listed((names[row] for row in rows), shown=4)}"
+        for key, rows in zip(keys, fits, strict=True)
+        if len(rows) > 1
+    ]
+    if twins:
+        findings.add(
+            "ambiguous-image",
+            f"{name}: {'; '.join(twins[:3])}. Give the images distinct stems, or each prediction a `file_name` that "
+            "includes the folder.",
+        )

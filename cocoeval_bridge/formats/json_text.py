@@ -1,0 +1,116 @@
+"""Typed JSON, with errors that name the place."""
+
+import codecs
+import gc
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from cocoeval_bridge.findings import InputError, refusal
+from cocoeval_bridge.formats.text import MAX_JSON_BYTES, read_bytes
+from cocoeval_bridge.segments import Floats, Ints
+
+WrittenId = int | float | str
+
+
+@dataclass(frozen=True)
+class JsonText:
+    name: str
+    data: bytes
+
+    @classmethod
+    def of_file(cls, path: Path) -> "JsonText":
+        return cls(path.name, read_bytes(path, MAX_JSON_BYTES).removeprefix(codecs.BOM_UTF8))
+
+    @classmethod
+    def of_value(cls, value: object, name: str, holds_bytes: bool) -> "JsonText":
+        """Data in memory takes the path that files take. pycocotools' masks hold bytes, which msgspec would base64."""
+        try:
+            if holds_bytes:
+                return cls(name, json.dumps(value, default=_plain).encode())
+            return cls(name, msgspec.json.encode(value, enc_hook=_plain))
+        except (TypeError, ValueError, RecursionError) as error:
+            raise refusal("bad-json", f"{name} are not plain lists, dicts and numbers: {error}.") from None
+
+    @property
+    def is_object(self) -> bool:
+        return re.match(rb"\s*\{", self.data) is not None
+
+    def decode(self, shape: Any, remedy: str) -> Any:
+        """The text as `shape`. `remedy` follows a message about a value of the wrong form."""
+        try:
+            with collector_paused():
+                return msgspec.json.decode(self.data, type=shape, strict=False)
+        except msgspec.ValidationError as error:
+            raise refusal("bad-json", f"{self.name}: {error}. {remedy}") from None
+        except RecursionError:
+            raise refusal("over-limit", f"{self.name} is nested hundreds of levels deep; COCO JSON needs 6.") from None
+        except UnicodeDecodeError:
+            raise refusal("unreadable-file", f"{self.name} is not UTF-8 text. Save the file as UTF-8.") from None
+        except msgspec.DecodeError as error:
+            raise self._malformed(str(error)) from None
+
+    def _malformed(self, reason: str) -> InputError:
+        if b"\0" in self.data[:4]:
+            return refusal("unreadable-file", f"{self.name} is not UTF-8 text. Save the file as UTF-8.")
+        byte = re.search(r" \(byte (\d+)\)", reason)
+        at = int(byte[1]) if byte else len(self.data)
+        line, column = self.data.count(b"\n", 0, at) + 1, at - self.data.rfind(b"\n", 0, at)
+        place = f"{self.name}:{line} (column {column})"
+        if word := re.search(rb"NaN|Infinity", self.data[max(at - 1, 0) : at + 9]):
+            return refusal("not-finite", f"{place} holds {word[0].decode()}. Fix or remove that entry.")
+        if not byte:
+            return refusal("bad-json", f"{place}: the file ends before the JSON does. Write or copy it again.")
+        return refusal("bad-json", f"{place}: {reason.replace(byte[0], '')}. The file must hold one JSON value.")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value.decode("latin-1")
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"a {type(value).__name__} is among them")
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Millions of new containers would set off full collections that find nothing."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def float_rows(rows: Sequence[Sequence[float]], width: int) -> Floats:
+    """[N, width] from rows of exactly `width` Python floats.
+
+    MessagePack writes each as one tag and eight bytes, which NumPy reads several times faster than it reads objects.
+    """
+    row = np.dtype([("head", "V", len(msgspec.msgpack.encode([0] * width)) - width), ("cells", "u1, >f8", (width,))])
+    packed = msgspec.msgpack.encode(rows)
+    return np.frombuffer(packed, row, offset=len(packed) - len(rows) * row.itemsize)["cells"]["f1"].astype(np.float64)
+
+
+def distinct(values: Sequence[Any]) -> tuple[list[Any], Ints]:
+    """The distinct values in order of first use, and each value's place among them."""
+    place = {value: index for index, value in enumerate(dict.fromkeys(values))}
+    return list(place), np.fromiter(map(place.__getitem__, values), np.int64, len(values))
+
+
+def plain_id(written: WrittenId) -> int | str:
+    """An id as a whole number if it spells one: 7, 7.0, "7" and "007" are one id."""
+    if isinstance(written, float):
+        return int(written) if written.is_integer() else str(written)
+    if isinstance(written, str) and written.isascii() and written.isdigit() and len(written) < 300:
+        return int(written)
+    return written

@@ -1,0 +1,190 @@
+"""Where a data set's splits are: data.yaml, Darknet's obj.data, bare YOLO folders and Pascal VOC."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_config_path
+
+from cocoeval_bridge.findings import Findings, listed, refusal
+from cocoeval_bridge.formats.class_names import YAML_SUFFIXES, find_names, names_in, read_names
+from cocoeval_bridge.formats.folders import (
+    IMAGE_SUFFIXES,
+    absolute,
+    child,
+    entries,
+    files_under,
+    first_child,
+    relocated,
+    split_suffix,
+)
+from cocoeval_bridge.formats.text import read_lines
+from cocoeval_bridge.formats.yaml_text import read_yaml
+
+SPLIT_SPELLINGS = {"val": ("val", "valid", "validation"), "test": ("test",), "train": ("train",)}
+SPLIT_PLACES = ("images/{}", "{}/images", "{}.txt", "{}", "obj_{}_data", "images/{}2017")
+NOT_SPLITS = ("path", "names", "nc", "download", "kpt_shape", "flip_idx", "kpt_oks_sigmas", "yaml_file", "channels")
+WHOLE_FOLDER = "all"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A data set before any of its images or labels are read."""
+
+    source: Path  # the file that describes it, or its folder
+    folder: Path
+    splits: Mapping[str, Sequence[str]]  # folders or list files, as written
+    class_names: Sequence[str] | None  # None: the VOC files themselves say
+    root: str = ""  # data.yaml's `path`
+    is_voc: bool = False
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    def usual_splits(self) -> list[str]:
+        """The splits that predictions may turn out to belong to."""
+        return [name for name in self.splits if re.search("val|test|train", name) or name == WHOLE_FOLDER]
+
+    def split_named(self, name: str) -> str:
+        spellings = next((each for each in SPLIT_SPELLINGS.values() if name.lower() in each), (name.lower(),))
+        if found := next((each for each in (name.lower(), *spellings) if each in self.splits), None):
+            return found
+        known = listed(self.usual_splits()) or "none"
+        raise refusal("bad-dataset", f"{self.source.name} has no split {name!r}. Its splits: {known}. Use --split.")
+
+    def files(self, split: str, findings: Findings) -> list[str]:
+        """The split's images, or for VOC its XML files: absolute, sorted, each once."""
+        files: set[str] = set()
+        for written in self.splits[split]:
+            place = self._locate(split, written, findings)
+            if place.is_dir():
+                files.update(files_under(place, {".xml"} if self.is_voc else IMAGE_SUFFIXES))
+            elif split_suffix(place.name)[1] in IMAGE_SUFFIXES:
+                files.add(place.as_posix())
+            else:
+                files.update(self._listed_files(place))
+        if not files:
+            raise refusal(
+                "bad-dataset", f"{self.source.name}: split {split} ({listed(self.splits[split])}) has no image."
+            )
+        return sorted(files)
+
+    def _locate(self, split: str, written: str, findings: Findings) -> Path:
+        bases = (self.folder, Path(), self.folder / "datasets", self.folder.parent, *_trainer_folder())
+        roots = filter(None, (child(base, self.root) for base in bases)) if self.root else [self.folder]
+        # Roboflow writes `../valid/images` for a folder that lies beside the YAML.
+        place = next(
+            filter(None, (first_child(root, written, re.sub(r"^\.\.[/\\]", "", written)) for root in roots)), None
+        )
+        if place is None and (place := relocated(f"{self.root}/{written}", [self.folder])):
+            message = (
+                f"the path given for {split} does not exist here; {place.relative_to(self.folder)} beside it was read."
+            )
+            findings.add("stale-path", f"{self.source.name}: {message}")
+        if place is None:
+            under = f" under {self.root} or" if self.root else ""
+            raise refusal(
+                "missing-file",
+                f"{self.source.name}: split {split} is {written}, which does not exist{under} beside that "
+                "file. Put the "
+                "images there or correct the path; nothing is ever downloaded.",
+            )
+        return absolute(place)
+
+    def _listed_files(self, listing: Path) -> list[str]:
+        lines = [line.replace("\\", "/") for line in read_lines(listing)]
+        if self.is_voc:
+            lines = [f"Annotations/{line}.xml" for line in lines]
+        bases = [listing.parent, self.folder, Path()]
+        homes: dict[str, list[Path]] = {}
+        found, missing = [], []
+        for line in lines:
+            written, _, name = line.rpartition("/")
+            if written not in homes:
+                homes[written] = [absolute(home) for base in bases if (home := child(base, written or "."))]
+            path = next(filter(None, (child(home, name) for home in homes[written])), None)
+            if path is None and (path := relocated(line, bases[:2])):
+                homes[written].append(absolute(path.parent))
+            if path is None:
+                missing.append(line)
+                if len(missing) > 20:
+                    break
+            else:
+                found.append(absolute(path).as_posix())
+        if missing:
+            message = f"{listing.name} lists files that do not exist, such as {listed(missing[:3])}. Correct the list."
+            raise refusal("missing-file", message)
+        return found
+
+
+def open_layout(path: Path) -> Layout:
+    """The layout of a data.yaml, an obj.data or a folder."""
+    path = absolute(path)
+    if path.is_dir():
+        return _of_folder(path)
+    if path.suffix.lower() == ".data":
+        return _of_darknet(path)
+    if path.suffix.lower() not in YAML_SUFFIXES:
+        raise refusal(
+            "bad-dataset", f"{path.name} is not ground truth. Give a data.yaml, a data set folder or COCO JSON."
+        )
+    settings = read_yaml(path)
+    splits = {
+        key: [value] if isinstance(value, str) else value
+        for key, value in settings.items()
+        if key not in NOT_SPLITS and not isinstance(value, dict) and all(isinstance(item, str) for item in value)
+    }
+    root = settings.get("path", "")
+    if not isinstance(root, str):
+        raise refusal("bad-dataset", f"{path.name}: `path` must be one folder.")
+    return Layout(path, path.parent, splits, names_in(settings, path), root, settings=settings)
+
+
+def _of_darknet(path: Path) -> Layout:
+    pairs = (line.partition("=") for line in read_lines(path) if line[0] not in "#;")
+    settings = {key.strip().lower(): value.strip() for key, _, value in pairs}
+    names = relocated(settings.get("names", ""), [path.parent]) or find_names(path.parent)
+    if names is None:
+        raise refusal("bad-dataset", f"{path.name}: its `names` file does not exist. Put obj.names beside it.")
+    splits: dict[str, list[str]] = {key: [settings[key]] for key in ("valid", "test", "train") if key in settings}
+    return Layout(path, path.parent, splits, read_names(names))
+
+
+def _of_folder(folder: Path) -> Layout:
+    yamls = [Path(entry.path) for entry in entries(folder) if split_suffix(entry.name)[1] in YAML_SUFFIXES]
+    described = first_child(folder, "data.yaml", "data.yml", "dataset.yaml", "obj.data")
+    if described or len(yamls) == 1:
+        return open_layout(described or yamls[0])
+
+    splits = {}
+    for split, spellings in SPLIT_SPELLINGS.items():
+        if place := first_child(folder, *(pattern.format(each) for each in spellings for pattern in SPLIT_PLACES)):
+            splits[split] = [place.relative_to(folder).as_posix()]
+    homes = [folder, *(folder / each for places in splits.values() for each in places), folder / "labels"]
+    names_file = next(filter(None, map(find_names, homes)), None)
+    names = read_names(names_file) if names_file else None
+
+    if files_under(folder, {".xml"}) and not (names and first_child(folder, "labels")):
+        sets = entries(first_child(folder, "ImageSets/Main") or folder / "ImageSets")
+        by_set = {split_suffix(entry.name)[0].lower(): [entry.path] for entry in sets if "_" not in entry.name}
+        whole = {WHOLE_FOLDER: ["Annotations" if child(folder, "Annotations") else "."]}
+        return Layout(folder, folder, by_set or splits or whole, names, is_voc=True)
+    if names is None:
+        raise refusal(
+            "bad-dataset",
+            f"{folder} holds no data.yaml, classes.txt, obj.names or VOC XML. Add a classes.txt with one "
+            "name a line, or "
+            "give the data.yaml or COCO JSON itself.",
+        )
+    return Layout(folder, folder, splits or {WHOLE_FOLDER: ["images" if child(folder, "images") else "."]}, names)
+
+
+def _trainer_folder() -> list[Path]:
+    """Ultralytics' `datasets_dir` setting, which it tries a relative `path` against."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return [
+            Path(json.loads((user_config_path("Ultralytics", False) / "settings.json").read_bytes())["datasets_dir"])
+        ]
+    return []

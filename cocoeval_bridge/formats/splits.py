@@ -1,0 +1,57 @@
+"""Which split of a data set the predictions are for."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from cocoeval_bridge.findings import Findings, InputError, listed, refusal
+from cocoeval_bridge.formats.folders import relative_names, split_suffix
+from cocoeval_bridge.formats.image_join import NameIndex
+from cocoeval_bridge.formats.layouts import Layout
+from cocoeval_bridge.formats.written import Predictions
+from cocoeval_bridge.options import Options
+
+
+def choose_split(
+    layout: Layout, predictions: Predictions | None, options: Options, findings: Findings
+) -> tuple[str, list[str]]:
+    """The named split, else val, else the one split that holds all the predictions' images; with its files."""
+    usual = layout.usual_splits()
+    try:
+        split = usual[0] if len(usual) == 1 and not options.split else layout.split_named(options.split or "val")
+        files = layout.files(split, findings)
+    except InputError:
+        if options.split or not (others := other_fitting_splits(layout, predictions, ())):
+            raise
+    else:
+        fits = predictions is None or _holds(files, predictions) or "unknown-image" in options.accept
+        if fits or not (others := other_fitting_splits(layout, predictions, files)):
+            return split, files
+    assert predictions is not None
+    if len(others) > 1 and not options.split:
+        raise refusal("ambiguous-split", f"{predictions.name} fits the splits {listed(others)}. Name one with --split.")
+    split = next(iter(others))
+    change_split(predictions.name, split, options, findings)
+    return split, others[split]
+
+
+def change_split(name: str, split: str, options: Options, findings: Findings) -> None:
+    """Report that the predictions belong to `split`, which is a refusal if the user named another."""
+    if options.split:
+        raise refusal("wrong-split", f"{name} is for the {split} split, not {options.split}. Use --split {split}.")
+    findings.add("split-chosen", f"{name} is for the {split} split, so that one was scored.")
+
+
+def other_fitting_splits(layout: Layout, predictions: Predictions | None, tried: Sequence[str]) -> dict[str, list[str]]:
+    """The splits, other than the files `tried`, that hold every image that the predictions name."""
+    fitting: dict[str, list[str]] = {}
+    for split in layout.usual_splits() if predictions and predictions.keys else ():
+        with suppress(InputError):
+            files = layout.files(split, Findings())
+            if files != tried and files not in fitting.values() and predictions and _holds(files, predictions):
+                fitting[split] = files
+    return fitting
+
+
+def _holds(files: Sequence[str], predictions: Predictions) -> bool:
+    names = [f"{split_suffix(name)[0]}.jpg" for name in relative_names(files)[1]]
+    return all(NameIndex(names).fits(predictions.keys))

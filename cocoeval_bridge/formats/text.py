@@ -1,0 +1,46 @@
+"""Reading users' files, within stated limits."""
+
+import os
+from pathlib import Path
+
+from cocoeval_bridge.findings import refusal
+
+MEGABYTE = 2**20
+MAX_JSON_BYTES = 4096 * MEGABYTE
+MAX_TEXT_BYTES = 256 * MEGABYTE
+MAX_YAML_BYTES = 2 * MEGABYTE
+MAX_XML_BYTES = 32 * MEGABYTE
+MAX_ROWS = 50_000_000
+MAX_CLASSES = 50_000
+MAX_MAGNITUDE = 1e15  # beyond any coordinate, area or id, and far from overflow in any product of them
+
+
+def read_bytes(path: str | Path, limit: int, name: str | None = None) -> bytes:
+    """The file's bytes. `name` is how messages call it."""
+    name = name or str(path)
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            size = os.fstat(file.fileno()).st_size
+            if size > limit:
+                raise refusal(
+                    "over-limit", f"{name} has {size / MEGABYTE:,.0f} MB; the limit for it is {limit // MEGABYTE:,} MB."
+                )
+            return file.readall() if size else file.read(0)
+    except FileNotFoundError:
+        raise refusal("missing-file", f"{name} does not exist. Check the path.") from None
+    except OSError as error:
+        raise refusal("unreadable-file", f"{name} cannot be read: {error.strerror}.") from None
+
+
+def read_text(path: str | Path, limit: int = MAX_TEXT_BYTES, name: str | None = None) -> str:
+    data = read_bytes(path, limit, name)
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise refusal("unreadable-file", f"{name or path}:{line} is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def read_lines(path: str | Path) -> list[str]:
+    """The lines that hold something, without the space around them."""
+    return [line for line in map(str.strip, read_text(path).splitlines()) if line]
