@@ -1,0 +1,1 @@
+"""The torch scorer: rank, pair, match, accumulate."""

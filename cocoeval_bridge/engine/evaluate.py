@@ -1,0 +1,95 @@
+"""The engine's entry: a run in, a Result out."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from cocoeval_bridge.engine.accumulate import Accumulator
+from cocoeval_bridge.engine.conventions import COCO, Convention
+from cocoeval_bridge.engine.operating_point import trainer_operating_point
+from cocoeval_bridge.engine.outcomes import PAIR_FINDERS, MatchedBlock, counted_objects, match_blocks, objects_by_class
+from cocoeval_bridge.engine.primitives import offsets_of, take
+from cocoeval_bridge.engine.ranking import blocks
+from cocoeval_bridge.engine.scene import Scene
+from cocoeval_bridge.result import NO_CAP, Grid, Matches, Result
+from cocoeval_bridge.run import Run
+from cocoeval_bridge.segments import Floats, Ints
+
+
+def evaluate(run: Run, grid: Grid | None = None, convention: Convention = COCO, device: str = "cpu") -> Result:
+    """Score a run; by default on its task's official grid, by COCO's rules."""
+    return evaluate_scene(Scene.of(run, device), grid or Grid.official(run.task), convention)
+
+
+@torch.inference_mode()
+def evaluate_scene(scene: Scene, grid: Grid, convention: Convention = COCO) -> Result:
+    """Score tensors where they are. Only the finished arrays move to the host."""
+    if convention.cap != "class":
+        grid = replace(grid, max_dets=(NO_CAP,))
+    if not convention.by_size:
+        grid = replace(grid, areas=grid.areas[:1])
+    counts = counted_objects(scene, grid, convention)
+    to_find = objects_by_class(scene.objects.label, counts, len(grid.class_names(scene.classes)))
+    panels = list(product(range(len(grid.areas)), range(len(grid.max_dets))))
+    accumulator = Accumulator(to_find, grid, panels, convention)
+    matched = []
+    for block in match_blocks(scene, grid, convention, counts):
+        accumulator.add(block.outcomes)
+        matched.append(block)
+
+    def by_area_and_cap(array: Tensor) -> NDArray[Any]:
+        return array.unflatten(-1, (len(grid.areas), len(grid.max_dets))).cpu().numpy()
+
+    arrays, matches = accumulator.finish(), _matches(matched, counts, grid, len(scene.scores))
+    operating_point = {}
+    if convention.operating_point:
+        scores = _on_host([block.outcomes.scores for block in matched])
+        starts = offsets_of(torch.cat([block.outcomes.class_starts.diff() for block in matched]))
+        operating_point = trainer_operating_point(matches, scores, _on_host([starts]), _on_host([to_find[:, 0]]))
+    return Result(
+        task=scene.task,
+        classes=grid.class_names(scene.classes),
+        grid=grid,
+        precision=by_area_and_cap(arrays.precision),
+        recall=by_area_and_cap(arrays.recall),
+        scores=by_area_and_cap(arrays.scores),
+        convention=convention.name,
+        integral=None if arrays.integral is None else by_area_and_cap(arrays.integral),
+        matches=matches,
+        operating_point=operating_point,
+    )
+
+
+@torch.inference_mode()
+def overlaps(run: Run, lowest: float) -> tuple[Ints, Ints, Floats]:
+    """(detection, object, overlap) for every pair on an image, of any classes, that overlaps by `lowest`."""
+    scene, parts = Scene.of(run.as_one_class()), []
+    for block in blocks(scene, Grid(max_dets=(NO_CAP,)), COCO):
+        pairs = PAIR_FINDERS[run.task](scene, block, take(scene.crowd, block.objects), COCO, lowest)
+        parts.append((take(block.detections, pairs.slot), take(block.objects, pairs.object), pairs.overlap))
+    detection, partner, overlap = map(_on_host, zip(*parts, strict=True))
+    return detection, partner, overlap
+
+
+def _matches(matched: Sequence[MatchedBlock], counts: Tensor, grid: Grid, detection_count: int) -> Matches:
+    return Matches(
+        grid=grid,
+        detection_count=detection_count,
+        ranked=_on_host([block.ranked for block in matched]),
+        rank=_on_host([block.outcomes.rank for block in matched]),
+        inside=_on_host([block.outcomes.inside for block in matched]),
+        counts=_on_host([counts]),
+        pair_detection=_on_host([block.pair_detection for block in matched]),
+        pair_object=_on_host([block.pair_object for block in matched]),
+        pair_overlap=_on_host([block.pair_overlap for block in matched]),
+        pair_lanes=_on_host([block.pair_lanes for block in matched]),
+    )
+
+
+def _on_host(parts: Sequence[Tensor]) -> NDArray[Any]:
+    return (parts[0] if len(parts) == 1 else torch.cat(list(parts), dim=-1)).cpu().numpy()

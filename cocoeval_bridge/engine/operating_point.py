@@ -1,0 +1,33 @@
+"""The P, R and F1 that the YOLO trainers print: at the one confidence with the best smoothed mean F1."""
+
+import numpy as np
+
+from cocoeval_bridge.result import Matches
+from cocoeval_bridge.segments import Floats, Ints
+
+CONFIDENCES = np.linspace(0, 1, 1000)
+SMOOTHING = 101
+
+
+def trainer_operating_point(matches: Matches, scores: Floats, class_starts: Ints, to_find: Ints) -> dict[str, Floats]:
+    """P, R and F1 by class at the lowest IoU threshold, -1 for a class with no objects.
+
+    `scores` and `class_starts` follow `matches.ranked`.
+    """
+    is_hit = matches.at(matches.grid.iou[0]).true_positive[matches.ranked]
+    present = np.flatnonzero(to_find)
+    precision, recall = np.zeros((2, len(present), len(CONFIDENCES)))
+    for row, label in enumerate(present):
+        own = slice(class_starts[label], class_starts[label + 1])
+        if own.start < own.stop:
+            hits, rising = np.cumsum(is_hit[own]), -scores[own]
+            recall[row] = np.interp(-CONFIDENCES, rising, hits / to_find[label], left=0)
+            precision[row] = np.interp(-CONFIDENCES, rising, hits / np.arange(1, len(hits) + 1), left=1)
+    f1 = 2 * precision * recall / (precision + recall + 1e-16)
+
+    columns = np.full((3, len(to_find)), -1.0)
+    if len(present):
+        padded = np.pad(f1.mean(axis=0), SMOOTHING // 2, mode="edge")
+        best = np.convolve(padded, np.full(SMOOTHING, 1 / SMOOTHING), mode="valid").argmax()
+        columns[:, present] = precision[:, best], recall[:, best], f1[:, best]
+    return dict(zip(("P", "R", "F1"), columns, strict=True))
