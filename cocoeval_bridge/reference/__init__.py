@@ -1,0 +1,1 @@
+"""The official scorer: the installed pycocotools, unpatched, on the converted JSON."""
