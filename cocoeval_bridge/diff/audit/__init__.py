@@ -1,0 +1,1 @@
+"""Finding what a home-made mAP function gets wrong."""

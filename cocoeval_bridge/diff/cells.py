@@ -1,0 +1,146 @@
+"""Comparing two results cell by cell."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from cocoeval_bridge.result import Result
+from cocoeval_bridge.segments import Floats
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+ROUNDING = 1e-12  # between conventions only: COCOeval's perfect score is 0.9999999999999998
+
+
+class Disagreement(NamedTuple):
+    """None as the class or threshold means the mean over them; None as a value means undefined."""
+
+    class_name: str | None
+    iou: float | None
+    area: str
+    max_dets: int
+    quantity: str
+    official: float | None
+    engine: float | None
+
+    @property
+    def gap(self) -> float:
+        return gap(self.official, self.engine)
+
+    def as_dict(self) -> dict[str, object]:
+        return dict(zip(COLUMNS, self, strict=True))
+
+    def __str__(self) -> str:
+        where = ["all classes" if self.class_name is None else self.class_name]
+        where += [] if self.iou is None else [f"IoU {self.iou:.4g}"]
+        official, engine = distinguishable(self.official, self.engine)
+        return (
+            f"{', '.join(where)}, area {self.area}, maxDets {self.max_dets}: {self.quantity} {engine}, "
+            f"pycocotools {official}"
+        )
+
+
+COLUMNS = ("class", *Disagreement._fields[1:])
+
+
+@dataclass(frozen=True)
+class Diff:
+    compared: int
+    differing: int
+    max_abs_diff: float
+    disagreements: tuple[Disagreement, ...]  # worst first
+
+    def table(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(list(self.disagreements), columns=list(COLUMNS))
+
+    def __add__(self, other: "Diff") -> "Diff":
+        return Diff(
+            self.compared + other.compared,
+            self.differing + other.differing,
+            max(self.max_abs_diff, other.max_abs_diff),
+            worst_first([*self.disagreements, *other.disagreements]),
+        )
+
+
+def gap(official: float | None, other: float | None) -> float:
+    """How far apart two scores are; a number where there should be none is as wrong as can be."""
+    if official is None or other is None:
+        return float((official is None) != (other is None))
+    return abs(official - other)
+
+
+def defined(value: float) -> float | None:
+    """None for pycocotools' -1 and for NaN."""
+    return float(value) if value != -1 and np.isfinite(value) else None
+
+
+def distinguishable(first: float | None, second: float | None) -> tuple[str, str]:
+    """Both values, with as many digits as it takes to tell them apart."""
+    for digits in (4, 6, 9, 12, 17):
+        one, other = ("undefined" if value is None else f"{value:.{digits}f}" for value in (first, second))
+        if one != other or first == second:
+            break
+    return one, other
+
+
+def worst_first(disagreements: list[Disagreement]) -> tuple[Disagreement, ...]:
+    """A gap in `scores` is in other units than one in AP or recall, and changes no published number: it comes last."""
+    return tuple(sorted(disagreements, key=lambda each: (each.quantity.startswith("score"), -each.gap)))
+
+
+def compare_arrays(official: Result, other: Result, atol: float = 0.0) -> Diff:
+    """Every cell of precision, recall and scores, with one disagreement for each curve that has a differing cell."""
+    pairs = {
+        "precision": (official.precision, other.precision),
+        "recall": (official.recall[:, None], other.recall[:, None]),
+        "score": (official.scores, other.scores),
+    }
+    compared = sum(one.size for one, _ in pairs.values())
+    gaps = {name: _gaps(*pair) for name, pair in pairs.items() if not np.array_equal(*pair)}
+    found: dict[tuple[int, ...], Disagreement] = {}
+    for name, apart in gaps.items():
+        for cell in map(tuple, np.argwhere(apart.max(axis=1) > atol).tolist()):
+            threshold, label, area, cap = cell
+            sample = int(apart[threshold, :, label, area, cap].argmax())
+            quantity, values = name, [each[threshold, sample, label, area, cap] for each in pairs[name]]
+            if name == "precision" and official.ap[cell] != other.ap[cell]:
+                quantity, values = "AP", [official.ap[cell], other.ap[cell]]
+            elif name != "recall":
+                quantity = f"{name} at recall {sample / 100:.2f}"
+            found.setdefault(cell, _at(official, cell, quantity, *values))
+    differing = sum(int((apart > atol).sum()) for apart in gaps.values())
+    largest = max((float(apart.max()) for apart in gaps.values()), default=0.0)
+    return Diff(compared, differing, largest, worst_first(list(found.values())))
+
+
+def compare_ap(official: Result, other: Result) -> Diff:
+    """AP by class and threshold, which is all that another convention has in common with COCO's."""
+    own, theirs = (np.nan_to_num(each.ap[..., 0, -1], nan=-1) for each in (official, other))
+    apart = _gaps(own, theirs)
+    found = [
+        _at(official, (t, k, 0, -1), "AP", own[t, k], theirs[t, k]) for t, k in np.argwhere(apart > ROUNDING).tolist()
+    ]
+    return Diff(apart.size, len(found), float(apart.max()), worst_first(found))
+
+
+def _gaps(one: Floats, other: Floats) -> Floats:
+    apart = np.nan_to_num(np.abs(one - other), nan=1, posinf=1)
+    return np.where((one == -1) != (other == -1), 1, apart)
+
+
+def _at(official: Result, cell: tuple[int, ...], quantity: str, own: float, other: float) -> Disagreement:
+    threshold, label, area, cap = cell
+    grid = official.grid
+    return Disagreement(
+        official.classes[label],
+        round(grid.iou[threshold], 10),
+        grid.areas[area].name,
+        grid.max_dets[cap],
+        quantity,
+        defined(own),
+        defined(other),
+    )

@@ -1,0 +1,65 @@
+"""An imitation of the label masks that the YOLO trainers score against."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cocoeval_bridge.masks.rle import counts_of
+from cocoeval_bridge.masks.runs import Runs
+from cocoeval_bridge.masks.segmentations import Rle, decode
+from cocoeval_bridge.run import Run
+from cocoeval_bridge.segments import Floats, Ints, rows_by_key
+
+MASK_RATIO = 4
+
+
+def as_trainer_sees(run: Run, input_size: int) -> Run:
+    """The run with its labels drawn on one coarse index map for each image, then enlarged bilinearly again."""
+    masks = run.objects.masks
+    assert masks is not None
+    source = list(masks.source)
+    for image, rows in enumerate(rows_by_key(run.objects.image, len(run.images))):
+        rows = rows[~run.objects.crowd[rows]]
+        size = run.images.sizes[image]
+        cell = MASK_RATIO * size.max() / input_size
+        centres = [
+            np.minimum((np.arange(np.ceil(side / cell)) + 0.5) * cell, side - 1).astype(np.int64) for side in size
+        ]
+        owner = np.full((len(centres[1]), len(centres[0])), -1)
+        for row in rows[np.argsort(-masks.runs.area[rows], kind="stable")]:
+            columns, lines = _cells_around(masks.runs.boxes[row], cell, owner.shape)
+            pixels = centres[0][columns] * size[1] + centres[1][lines, None]
+            owner[lines, columns][_covers(masks.runs, row, pixels)] = row
+        for row in rows:
+            columns, lines = _cells_around(masks.runs.boxes[row], cell, owner.shape)
+            source[row] = _enlarged(owner[lines, columns] == row, columns, lines, cell, size)
+    return replace(run, objects=replace(run.objects, masks=decode(source, run.images.sizes[run.objects.image])[0]))
+
+
+def _cells_around(box: Floats, cell: float, shape: tuple[int, ...]) -> tuple[slice, slice]:
+    columns, lines = (
+        slice(max(int(box[axis] / cell) - 1, 0), min(int((box[axis] + box[axis + 2]) / cell) + 2, shape[1 - axis]))
+        for axis in (0, 1)
+    )
+    return columns, lines
+
+
+def _covers(runs: Runs, row: int, pixels: Ints) -> np.ndarray:
+    return np.searchsorted(runs.spans[runs.offsets[row] : runs.offsets[row + 1]].ravel(), pixels, "right") % 2 == 1
+
+
+def _enlarged(coarse: np.ndarray, columns: slice, lines: slice, cell: float, size: Ints) -> Rle:
+    def weights(cells: slice, side: int) -> tuple[int, Floats]:
+        pixels = np.arange(int(cells.start * cell), min(int(np.ceil(cells.stop * cell)), side))
+        place = np.clip((pixels + 0.5) / cell - 0.5, cells.start, cells.stop - 1)
+        return int(cells.start * cell), np.maximum(1 - np.abs(place[:, None] - np.arange(cells.start, cells.stop)), 0)
+
+    width, height = size.tolist()
+    (left, across), (top, down) = weights(columns, width), weights(lines, height)
+    strip = np.zeros((height, len(across)), bool, order="F")
+    strip[top : top + len(down)] = down @ coarse @ across.T > 0.5
+    counts = counts_of(strip)
+    counts[0] += left * height
+    rest = (width - left - len(across)) * height
+    counts[-1:] = [counts[-1] + rest] if len(counts) % 2 else [counts[-1], rest]
+    return Rle((height, width), counts)
