@@ -1,0 +1,1 @@
+"""What a score is made of, read off the engine's matches."""

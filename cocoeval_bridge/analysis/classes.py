@@ -1,0 +1,67 @@
+"""The table of classes."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from cocoeval_bridge.analysis.operating import counts_by
+from cocoeval_bridge.analysis.outcomes import Matched
+from cocoeval_bridge.engine.evaluate import evaluate
+from cocoeval_bridge.result import ALL_AREAS, Area, Result, Statistic
+from cocoeval_bridge.run import Run
+
+Sizes = Mapping[str, tuple[float, float]]  # by name, the least and greatest area in square pixels
+
+
+def by_size(run: Run, result: Result, sizes: Sizes | None) -> Result:
+    """`result`, or the same run scored on other size ranges."""
+    if not sizes:
+        return result
+    areas = (ALL_AREAS, *(Area(name, *bounds) for name, bounds in sizes.items()))
+    return evaluate(run, replace(result.grid, areas=areas, max_dets=result.grid.max_dets[-1:]))
+
+
+def class_table(matched: Matched, result: Result, sized: Result, conf: float) -> pd.DataFrame:
+    """Images, objects, P, R and F1 at `conf`, AP50, AP75, AP50-95, and AP in each size range of `sized`."""
+    run = matched.run
+    counts = counts_by(matched, conf, "label")
+    occupied = np.unique((run.objects.label * len(run.images) + run.objects.image)[matched.counts])
+    columns: dict[str, np.ndarray] = {"images": np.bincount(occupied // len(run.images), minlength=len(run.classes))}
+    columns |= {name: counts[name].to_numpy() for name in ("objects", "P", "R", "F1")}
+    columns |= {
+        name: result.class_means(Statistic(False, iou))
+        for name, iou in (("AP50", 0.5), ("AP75", 0.75), ("AP50-95", None))
+    }
+    columns |= {f"AP {area.name}": sized.class_means(Statistic(False, area=area.name)) for area in sized.grid.areas[1:]}
+    return pd.DataFrame(columns, index=counts.index)
+
+
+def size_table(sized: Result) -> pd.DataFrame:
+    """Objects, AP and AR in each size range."""
+    assert sized.matches is not None
+    rows = [
+        {"from px²": area.low, "to px²": area.high, "objects": counts.sum()}
+        | {name: sized.mean(Statistic(recall, area=area.name)) for name, recall in (("AP", False), ("AR", True))}
+        for area, counts in zip(sized.grid.areas, sized.matches.counts, strict=True)
+    ]
+    return pd.DataFrame(rows, index=pd.Index([area.name for area in sized.grid.areas], name="size")).astype(
+        {"AP": float, "AR": float}
+    )
+
+
+def threshold_table(result: Result) -> pd.DataFrame:
+    """AP by class and IoU threshold."""
+    columns = [f"{each:.2f}" for each in result.grid.iou]
+    return pd.DataFrame(result.ap[..., 0, -1].T, index=pd.Index(result.classes, name="class"), columns=columns)
+
+
+def precision_table(result: Result, iou: float) -> pd.DataFrame:
+    """The sampled envelope that AP averages: a row for each recall, a column for each class with objects."""
+    samples = result.precision[result.grid.iou_index(iou), :, :, 0, -1]
+    present = np.flatnonzero(samples[0] > -1)
+    recalls = pd.Index(np.linspace(0, 1, len(samples)).round(2), name="recall")
+    return pd.DataFrame(
+        samples[:, present], index=recalls, columns=[result.classes[label] for label in present.tolist()]
+    )

@@ -1,0 +1,85 @@
+"""What kind of error each false positive and miss is, and the AP that each kind costs, as TIDE defines them.
+
+Bolya, Foley, Hays and Hoffman, "TIDE: A General Toolbox for Identifying Object Detection Errors", ECCV 2020.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from cocoeval_bridge.analysis.outcomes import Matched
+from cocoeval_bridge.engine.evaluate import overlaps
+from cocoeval_bridge.engine.replay import ap_of_outcomes
+from cocoeval_bridge.segments import Bools, Floats, Ints, group_starts
+
+KINDS = ("wrong class", "poor localisation", "both", "duplicate", "background", "missed")
+WRONG_CLASS, POORLY_PLACED, BOTH, DUPLICATE, BACKGROUND, MISSED = range(len(KINDS))
+NO_ERROR = -1
+BACKGROUND_IOU = 0.1
+
+
+@dataclass(frozen=True)
+class Errors:
+    kind: Ints  # [detections], an index of KINDS or NO_ERROR
+    redeems: Ints  # [detections], the unfound object that it would find if its error were fixed, or -1
+    missed: Bools  # [objects], unfound, and no fix of a detection would find it
+
+
+def classify(matched: Matched) -> Errors:
+    run, outcome = matched.run, matched.assignment
+    found, objects = run.detections, run.objects
+    own, other, overlap = overlaps(run, min(BACKGROUND_IOU, matched.iou))
+    wanted = outcome.false_positive[own] & matched.counts[other]
+    own, other, overlap = own[wanted], other[wanted], overlap[wanted]
+    same_class = found.label[own] == objects.label[other]
+
+    def closest(among: Bools) -> tuple[Floats, Ints]:
+        best, partner = np.zeros(len(found)), np.full(len(found), len(objects))
+        np.maximum.at(best, own[among], overlap[among])
+        winners = among & (overlap == best[own])
+        np.minimum.at(partner, own[winners], other[winners])
+        return best, partner
+
+    (same, same_object), (foreign, foreign_object) = closest(same_class), closest(~same_class)
+    conditions = {
+        NO_ERROR: ~outcome.false_positive,
+        POORLY_PLACED: (same >= BACKGROUND_IOU) & (same <= matched.iou),
+        WRONG_CLASS: (foreign >= matched.iou) & (foreign_object < len(objects)),
+        DUPLICATE: same >= matched.iou,
+        BACKGROUND: np.maximum(same, foreign) <= BACKGROUND_IOU,
+    }
+    kind = np.select(list(conditions.values()), list(conditions), BOTH)
+
+    # Of the detections that could be fixed to find an unfound object, only the most confident does.
+    target = np.where(kind == POORLY_PLACED, same_object, foreign_object)
+    fixable = np.flatnonzero((kind == POORLY_PLACED) | (kind == WRONG_CLASS))
+    fixable = fixable[outcome.missed[target[fixable]]]
+    fixable = fixable[np.lexsort((-found.scores[fixable], target[fixable]))]
+    best = fixable[group_starts(target[fixable])]
+    redeems, missed = np.full(len(found), -1), outcome.missed.copy()
+    redeems[best], missed[target[best]] = target[best], False
+    return Errors(kind, redeems, missed)
+
+
+def error_costs(matched: Matched, errors: Errors) -> pd.DataFrame:
+    """For each kind, its count and the AP that fixing it alone would gain at the matching's threshold."""
+    found, objects = matched.run.detections, matched.run.objects
+    rows = np.sort(matched.scored)
+    rows = rows[np.argsort(found.image[rows], kind="stable")]  # COCO's order of ties
+
+    def ap_without(kind: int | None) -> float:
+        fixed = errors.kind[rows] == kind
+        redeemed = fixed & (errors.redeems[rows] >= 0)
+        label = found.label[rows]
+        label[redeemed] = objects.label[errors.redeems[rows[redeemed]]]
+        is_hit, kept = matched.assignment.true_positive[rows] | redeemed, ~fixed | redeemed
+        excused = np.bincount(objects.label[errors.missed & (kind == MISSED)], minlength=len(matched.to_find))
+        ap = ap_of_outcomes(label[kept], found.scores[rows][kept], is_hit[kept], matched.to_find - excused)
+        return np.nan if ap is None else ap
+
+    counts = np.bincount(errors.kind + 1, minlength=len(KINDS) + 1)[1:]
+    counts[MISSED] = errors.missed.sum()
+    base = ap_without(None)
+    costs = [max(ap_without(kind) - base, 0.0) for kind in range(len(KINDS))]
+    return pd.DataFrame({"count": counts, "AP cost": costs}, index=pd.Index(KINDS, name="error"))

@@ -1,0 +1,128 @@
+"""A training run's results.csv, from Ultralytics or YOLOv5."""
+
+import csv
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cocoeval_bridge.findings import refusal
+from cocoeval_bridge.formats.text import MEGABYTE, read_text
+
+MAX_BYTES = 64 * MEGABYTE
+LOSS_RISE = 0.05
+MAP_FALL = 0.01
+AP = re.compile(r"metrics/map(?:50-95|_0\.5:0\.95)")
+AP50 = re.compile(r"metrics/map(?:50|_0\.5)(?:\(|$)")
+
+
+@dataclass(frozen=True)
+class History:
+    table: pd.DataFrame  # by epoch, as the file numbers them
+
+    def columns(self, pattern: str | re.Pattern[str]) -> list[str]:
+        return [name for name in self.table.columns if re.match(pattern, name.lower())]
+
+    def total(self, pattern: str | re.Pattern[str]) -> "pd.Series[float]":
+        return self.table[self.columns(pattern)].sum(axis=1, skipna=False)
+
+    @property
+    def is_yolov5(self) -> bool:
+        return bool(self.columns("metrics/map_0"))
+
+    @property
+    def blended_best_epoch(self) -> int:
+        """By 0.1 mAP50 + 0.9 mAP50-95, the fitness of YOLOv5 and of Ultralytics up to 8.3.197."""
+        return _last_best(0.1 * self.total(AP50).fillna(0) + 0.9 * self.total(AP))
+
+    @property
+    def best_epoch(self) -> int:
+        return self.blended_best_epoch if self.is_yolov5 else _last_best(self.total(AP))
+
+    @property
+    def last_epoch(self) -> int:
+        return int(self.table.index[-1])
+
+    def summary(self) -> pd.DataFrame:
+        """The metrics at the best and the last epoch."""
+        rows = self.table.loc[[self.best_epoch, self.last_epoch], self.columns("metrics/")]
+        rows = rows.rename(columns=lambda name: name.partition("/")[2]).reset_index()
+        return rows.set_axis(pd.Index(["best", "last"], name=""))
+
+    def overfitting(self) -> list[str]:
+        """Each sign of overfitting, with its evidence."""
+        signs = []
+        for name in self.columns("val/.*loss"):
+            own, training = (self.table.get(each, pd.Series(dtype=float)) for each in (name, f"train/{name[4:]}"))
+            smooth = own.rolling(max(1, min(5, len(own) // 5)), center=True, min_periods=1).median().dropna()
+            if len(smooth) < 2 or not len(training) or smooth.min() <= 0:
+                continue
+            lowest, rise = smooth.index[int(smooth.argmin())], smooth.iloc[-1] / smooth.min() - 1
+            if rise > LOSS_RISE and training.iloc[-1] < training.loc[lowest]:
+                signs.append(
+                    f"{name} has risen {rise:.0%} since epoch {lowest}, while the training loss went on falling."
+                )
+        ap = self.total(AP).dropna() / len(self.columns(AP))
+        if (fall := ap.loc[self.best_epoch] - ap.iloc[-3:].median()) > MAP_FALL:
+            signs.append(
+                f"mAP50-95 has fallen by {fall:.3f} since epoch {self.best_epoch}: deploy best.pt, not last.pt."
+            )
+        return signs
+
+    def reading(self) -> list[str]:
+        lines = self.overfitting() or ["No sign of overfitting: validation losses and mAP50-95 have not turned."]
+        if self.best_epoch >= self.last_epoch - len(self.table) // 20:
+            lines.append("The best epoch is at the end, so longer training may still gain.")
+        if self.best_epoch != self.blended_best_epoch:
+            lines.append(
+                f"Ultralytics up to 8.3.197 also weighs mAP50, and keeps epoch {self.blended_best_epoch} as best.pt."
+            )
+        return lines
+
+
+def _last_best(fitness: "pd.Series[float]") -> int:
+    """The trainers overwrite best.pt on a tie."""
+    return int(fitness.index[fitness == fitness.max()][-1])
+
+
+def read_history(path: Path) -> History:
+    """From a results.csv, or the training folder that holds one."""
+    path = path / "results.csv" if path.is_dir() else path
+    lines = [
+        (number, line) for number, line in enumerate(read_text(path, MAX_BYTES).splitlines(), 1) if line.strip(',;\t "')
+    ]
+    delimiter = max(",;\t", key=lines[0][1].count) if lines else ","
+    try:
+        cells = [[cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))] for _, line in lines]
+    except csv.Error as error:
+        raise refusal("corrupt-row", f"{path.name} is not CSV: {error}.") from None
+    header = cells[0] if cells else []
+    lowered = [name.lower() for name in header]
+    if "epoch" not in lowered or not any(map(AP.match, lowered)) or len(cells) < 2:
+        message = (
+            "must be a header with `epoch` and `metrics/mAP50-95(B)` (or `metrics/mAP_0.5:0.95`), followed by rows."
+        )
+        raise refusal("corrupt-row", f"{path.name}:{lines[0][0] if lines else 1} {message}")
+
+    rows, epoch = [], lowered.index("epoch")
+    for (number, _), row in zip(lines[1:], cells[1:], strict=True):
+        try:
+            rows.append([float(cell or "nan") for cell, _ in zip(row, header, strict=True)])
+            if not rows[-1][epoch].is_integer() or abs(rows[-1][epoch]) > 1e9:
+                raise ValueError
+        except ValueError:
+            message = (
+                f"needs {len(header)} numbers with a decimal point, a whole epoch among them. Fix or remove the row."
+            )
+            raise refusal("corrupt-row", f"{path.name}:{number} {message}") from None
+    table = pd.DataFrame(rows, columns=header).replace([np.inf, -np.inf], np.nan)
+    table.index = pd.Index([int(row[epoch]) for row in rows], name="epoch")
+    keep = [index for index, name in enumerate(lowered) if name not in ("", "epoch") and lowered.index(name) == index]
+    history = History(
+        table.iloc[~table.index.duplicated(keep="last"), keep].sort_index()
+    )  # a resumed run repeats epochs
+    if history.total(AP).isna().all():
+        raise refusal("corrupt-row", f"{path.name} holds no mAP50-95 value. Was the run validated?")
+    return history

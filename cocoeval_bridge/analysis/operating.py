@@ -1,0 +1,98 @@
+"""Precision, recall and F1 against confidence, and the thresholds to deploy."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from cocoeval_bridge.analysis.outcomes import Matched
+from cocoeval_bridge.segments import Bools, Floats, Ints
+
+OVERALL = "all classes"
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Counts when the detections with at least each distinct score are kept, from the highest score down."""
+
+    name: str
+    confidence: Floats
+    true_positives: Ints
+    kept: Ints
+    objects: int
+
+    @classmethod
+    def of(cls, name: str, scores: Floats, is_hit: Bools, objects: int) -> "Curve":
+        last = np.flatnonzero(np.diff(scores, append=-np.inf))
+        return cls(name, scores[last], np.cumsum(is_hit, dtype=np.int64)[last], last + 1, objects)
+
+    def rates(self) -> dict[str, Floats]:
+        return rates(self.true_positives, self.kept - self.true_positives, self.objects - self.true_positives)
+
+    def at(self, confidences: Floats) -> dict[str, Floats]:
+        step = np.searchsorted(-self.confidence, -confidences, "right")
+        hits, kept = (np.r_[0, counts][step] for counts in (self.true_positives, self.kept))
+        return rates(hits, kept - hits, self.objects - hits)
+
+
+def rates(hits: Ints, false: Ints, missed: Ints) -> dict[str, Floats]:
+    """P, R and F1; NaN where there is nothing to divide by."""
+    with np.errstate(invalid="ignore"):
+        f1 = np.where(hits + missed > 0, 2 * hits / (2 * hits + false + missed), np.nan)
+        return {"P": hits / (hits + false), "R": hits / (hits + missed), "F1": f1}
+
+
+def curves(matched: Matched) -> list[Curve]:
+    """The curve of all classes pooled, then that of each class with objects."""
+    run, rows = matched.run, matched.scored
+    scores, is_hit = run.detections.scores[rows], matched.assignment.true_positive[rows]
+    order = np.argsort(-scores)
+    found = [Curve.of(OVERALL, scores[order], is_hit[order], int(matched.to_find.sum()))]
+    starts = np.searchsorted(run.detections.label[rows], np.arange(len(run.classes) + 1))
+    for label in np.flatnonzero(matched.to_find).tolist():
+        own = slice(starts[label], starts[label + 1])
+        found.append(Curve.of(run.classes.names[label], scores[own], is_hit[own], int(matched.to_find[label])))
+    return found
+
+
+def thresholds(all_curves: list[Curve], precision: float | None = None, recall: float | None = None) -> pd.DataFrame:
+    """For each curve, a confidence with its P, R and F1; NaN where none will do.
+
+    By default it is the one with the best F1. With `precision`, the one of most recall that reaches it; with
+    `recall`, the highest that reaches it.
+    """
+    rows = []
+    for curve in all_curves:
+        values = curve.rates()
+        fits = (values["P"] >= (precision or 0)) & (values["R"] >= (recall or 0)) & (curve.true_positives > 0)
+        merit = values["R"] if precision else curve.confidence if recall else values["F1"]
+        best = np.flatnonzero(fits)[merit[fits].argmax()] if fits.any() else None
+        columns = {"conf": curve.confidence, **values}
+        rows.append({name: np.nan if best is None else column[best] for name, column in columns.items()})
+    return pd.DataFrame(rows, index=pd.Index([curve.name for curve in all_curves], name="class"))
+
+
+def confidence_table(all_curves: list[Curve], steps: int = 101) -> pd.DataFrame:
+    """Every curve's P, R and F1 at evenly spaced confidences."""
+    scores = all_curves[0].confidence
+    confidences = np.linspace(scores.min(initial=0), scores.max(initial=1), steps)
+    parts = [curve.at(confidences) for curve in all_curves]
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    names = np.repeat([curve.name for curve in all_curves], steps)
+    return pd.DataFrame({"class": names, "conf": np.tile(confidences, len(parts)), **columns})
+
+
+def counts_by(matched: Matched, conf: float, key: str) -> pd.DataFrame:
+    """TP, FP and FN at a confidence, with P, R and F1, by "label" or by "image"."""
+    run = matched.run
+    size = len(run.classes if key == "label" else run.images)
+    sides = (run.detections, run.detections, run.objects)
+    counts = [
+        np.bincount(getattr(side, key)[chosen], minlength=size)
+        for side, chosen in zip(sides, matched.above(conf), strict=True)
+    ]
+    index = pd.Index(run.classes.names, name="class") if key == "label" else pd.Index(run.images.names, name="image")
+    return pd.DataFrame(
+        {"objects": counts[0] + counts[2], **dict(zip(("TP", "FP", "FN"), counts, strict=True)), **rates(*counts)},
+        index=index,
+    )

@@ -1,0 +1,51 @@
+"""A short reading of a run in plain words, each line with its evidence."""
+
+import pandas as pd
+
+from cocoeval_bridge.analysis.operating import rates
+from cocoeval_bridge.findings import counted
+from cocoeval_bridge.result import Stats
+
+LOOSE_BOXES = 0.6
+UNBALANCED = 0.15
+ENOUGH_OBJECTS = 10
+
+
+def reading(
+    stats: Stats, counts: pd.DataFrame, conf: float, classes: pd.DataFrame, sizes: pd.DataFrame, errors: pd.DataFrame
+) -> list[str]:
+    ap, ap50 = stats["AP"], stats["AP50"]
+    if ap is None or not ap50:
+        return ["There is no object to find." if ap is None else "No detection matches any object: AP50 is 0."]
+    verdict = "Localisation is the weak point" if ap < LOOSE_BOXES * ap50 else "Localisation holds up"
+    lines = [f"{verdict}: mAP50-95 ({ap:.3f}) is {ap / ap50:.2f} of mAP50 ({ap50:.3f}); under {LOOSE_BOXES} is loose."]
+
+    pooled = rates(*(counts[name].to_numpy().sum(keepdims=True) for name in ("TP", "FP", "FN")))
+    precision, recall = pooled["P"][0], pooled["R"][0]
+    evidence = f"at confidence {conf:.3g}, precision is {precision:.3f} and recall {recall:.3f}"
+    if pd.isna(precision):
+        lines.append(f"No detection reaches confidence {conf:.3g}.")
+    elif abs(precision - recall) <= UNBALANCED:
+        lines.append(f"Precision and recall are in balance: {evidence}.")
+    else:
+        lean = "misses more than it invents" if precision > recall else "invents more than it misses"
+        lines.append(f"The model {lean}: {evidence}, more than {UNBALANCED} apart.")
+
+    if errors["AP cost"].max() > 0:
+        worst = errors["AP cost"].idxmax()
+        lines.append(f"The costliest error is '{worst}': fixing it alone would add {errors['AP cost'].max():.3f} AP.")
+    common = classes[classes["objects"] >= ENOUGH_OBJECTS]
+    which = (
+        f"class with {ENOUGH_OBJECTS} or more objects" if 1 < len(common) < (classes["objects"] > 0).sum() else "class"
+    )
+    lines += _weakest(which, common if len(common) > 1 else classes, "AP50-95", ap)
+    return lines + _weakest("size", sizes.iloc[1:], "AP", ap)
+
+
+def _weakest(what: str, table: pd.DataFrame, column: str, overall: float) -> list[str]:
+    ranked = table.dropna(subset=column).sort_values(column, kind="stable")
+    if len(ranked) < 2:
+        return []
+    row = ranked.iloc[0]
+    evidence = f"AP {row[column]:.3f} on {counted(int(row['objects']), 'object')}, against {overall:.3f} overall"
+    return [f"The weakest {what} is {ranked.index[0]}: {evidence}."]
