@@ -1,0 +1,1 @@
+"""The jobs that the command line, the Python API and the pytest plugin share."""

@@ -1,0 +1,49 @@
+"""Auditing a mAP function."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from cocoeval_bridge.diff.audit.examination import Check, Examination
+from cocoeval_bridge.diff.audit.scenes import as_run
+from cocoeval_bridge.diff.candidate import Candidate
+from cocoeval_bridge.diff.witness import Witness, find_witness
+from cocoeval_bridge.workflows.progress import Progress, silent
+
+MOST_WITNESSES = 6
+SECONDS_EACH = 4
+
+
+@dataclass(frozen=True)
+class Audit:
+    name: str
+    checks: Sequence[Check]
+    diagnosis: Sequence[str]
+    behaves_like: str | None
+    witnesses: Mapping[str, Witness]  # by check
+
+    @property
+    def passed(self) -> bool:
+        return all(check.passed for check in self.checks)
+
+    @property
+    def causes(self) -> list[Check]:
+        """The failed checks that are not side effects of others."""
+        return [check for check in self.checks if not check.passed and not check.side_effect_of]
+
+
+def audit(candidate: Candidate, progress: Progress = silent) -> Audit:
+    examination, checks = Examination(candidate), []
+    for rule in examination.rules:
+        checks.append(examination.check(rule))
+        progress("audit", len(checks) / len(examination.rules))
+    distinct = {
+        check.observed if check.is_fault else check.name: check for check in reversed(checks) if not check.passed
+    }
+    causes = [check for check in checks if check in distinct.values() and not check.side_effect_of]
+    witnesses = {check.name: witness_of(examination, check) for check in causes[:MOST_WITNESSES]}
+    return Audit(candidate.name, checks, examination.diagnosis, examination.behaves_like, witnesses)
+
+
+def witness_of(examination: Examination, check: Check) -> Witness:
+    assert check.scene is not None
+    return find_witness(examination.candidate, as_run(check.scene), examination.call(check.scene), seconds=SECONDS_EACH)

@@ -1,0 +1,145 @@
+"""Every diagnostic of one run, each computed when it is first asked for."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import torch
+
+from cocoeval_bridge.analysis import classes, confusion, errors, operating
+from cocoeval_bridge.analysis.outcomes import Matched
+from cocoeval_bridge.analysis.overlap import MEASURES
+from cocoeval_bridge.analysis.reading import reading
+from cocoeval_bridge.engine.evaluate import evaluate
+from cocoeval_bridge.findings import refusal
+from cocoeval_bridge.result import Result
+from cocoeval_bridge.run import Run, to_corners
+
+FALLBACK_CONF = 0.25
+MOST_SIZES = 20
+
+
+class Diagnostics:
+    """Tables about a run at one IoU threshold and confidence; by default the confidence with the best overall F1."""
+
+    def __init__(
+        self, run: Run, result: Result, conf: float | None = None, iou: float = 0.5, sizes: classes.Sizes | None = None
+    ) -> None:
+        if not 0 < iou <= 1 or (conf is not None and not np.isfinite(conf)):
+            raise refusal("bad-option", "--iou takes one threshold above 0 and up to 1, and --conf one number.")
+        if sizes and (
+            len(sizes) > MOST_SIZES or "all" in sizes or any(not low <= high for low, high in sizes.values())
+        ):
+            raise refusal(
+                "bad-option", f"Give up to {MOST_SIZES} size ranges, each from low to high, none called 'all'."
+            )
+        self.run, self.result, self.iou = run, result, iou
+        self._conf, self._sizes = conf, sizes
+        on_grid = result.grid.iou_index(iou) is not None
+        self._at_iou = result if on_grid else evaluate(run, replace(result.grid, iou=(iou,)))
+        self.matched = Matched.of(run, self._at_iou, iou)
+
+    @cached_property
+    def conf(self) -> float:
+        if self._conf is not None:
+            return self._conf
+        best = operating.thresholds(self._curves[:1])["conf"].iloc[0]
+        return FALLBACK_CONF if np.isnan(best) else float(best)
+
+    @cached_property
+    def error_kinds(self) -> errors.Errors:
+        """The kind of each detection's error, by the run's rows."""
+        return errors.classify(self.matched)
+
+    @cached_property
+    def _curves(self) -> list[operating.Curve]:
+        return operating.curves(self.matched)
+
+    @cached_property
+    def _sized(self) -> Result:
+        return classes.by_size(self.run, self.result, self._sizes)
+
+    @cached_property
+    def _confusion(self) -> pd.DataFrame:
+        return confusion.confusion_matrix(self.run, self.conf, self.iou)
+
+    @cached_property
+    def _error_costs(self) -> pd.DataFrame:
+        return errors.error_costs(self.matched, self.error_kinds)
+
+    def per_class(self) -> pd.DataFrame:
+        """Images, objects, P, R, F1, AP50, AP75, AP50-95 and AP by size."""
+        return classes.class_table(self.matched, self.result, self._sized, self.conf)
+
+    def worst_classes(self, count: int = 10) -> pd.DataFrame:
+        return self.per_class().dropna(subset="AP50-95").sort_values("AP50-95", kind="stable").head(count)
+
+    def per_size(self) -> pd.DataFrame:
+        return classes.size_table(self._sized)
+
+    def ap_by_threshold(self) -> pd.DataFrame:
+        return classes.threshold_table(self.result)
+
+    def precision_recall(self) -> pd.DataFrame:
+        """The precision envelope at 101 recalls, a column for each class."""
+        return classes.precision_table(self._at_iou, self.iou)
+
+    def confidence_curves(self) -> pd.DataFrame:
+        """P, R and F1 against confidence, for all classes pooled and for each."""
+        return operating.confidence_table(self._curves)
+
+    def thresholds(self, precision: float | None = None, recall: float | None = None) -> pd.DataFrame:
+        """The best-F1 confidence overall and for each class, or the one that reaches a precision or recall."""
+        return operating.thresholds(self._curves, precision, recall)
+
+    def counts(self) -> pd.DataFrame:
+        """TP, FP and FN by class."""
+        return operating.counts_by(self.matched, self.conf, "label")
+
+    def per_image(self) -> pd.DataFrame:
+        return operating.counts_by(self.matched, self.conf, "image")
+
+    def worst_image_rows(self, count: int = 10) -> list[int]:
+        """The run's rows of the images with most false positives and misses."""
+        table = self.per_image()
+        wrong = (table["FP"] + table["FN"]).to_numpy()
+        return [row for row in np.argsort(-wrong, kind="stable")[:count].tolist() if wrong[row]]
+
+    def worst_images(self, count: int = 10) -> pd.DataFrame:
+        return self.per_image().iloc[self.worst_image_rows(count)]
+
+    def confusion(self, normalise: bool = False) -> pd.DataFrame:
+        """Predicted classes as rows, true classes as columns, background last."""
+        return confusion.normalised(self._confusion) if normalise else self._confusion.copy()
+
+    def confused_pairs(self) -> pd.DataFrame:
+        return confusion.confused_pairs(self._confusion)
+
+    def errors(self) -> pd.DataFrame:
+        """TIDE's six kinds of error, with their counts and the AP that each costs."""
+        return self._error_costs.copy()
+
+    def overlaps(self) -> pd.DataFrame:
+        """Each true positive from the confidence up, with its overlap; for boxes, by all five measures."""
+        run, outcome = self.run, self.matched.assignment
+        rows = np.flatnonzero(self.matched.above(self.conf)[0])
+        table = {
+            "image": np.array(run.images.names, object)[run.detections.image[rows]],
+            "class": np.array(run.classes.names, object)[run.detections.label[rows]],
+            "score": run.detections.scores[rows],
+        }
+        if run.task == "bbox":
+            boxes = [
+                torch.from_numpy(to_corners(each))
+                for each in (run.detections.boxes[rows], run.objects.boxes[outcome.object[rows]])
+            ]
+            table |= {name: measure(*boxes).numpy() for name, measure in MEASURES.items()}
+        table["OKS" if run.task == "keypoints" else "IoU"] = outcome.overlap[rows]
+        return pd.DataFrame(table)
+
+    def reading(self) -> list[str]:
+        """The run in a few plain sentences, each with its evidence."""
+        return reading(
+            self.result.stats, self.counts(), self.conf, self.per_class(), self.per_size(), self._error_costs
+        )

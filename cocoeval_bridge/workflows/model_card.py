@@ -1,0 +1,71 @@
+"""What a model costs: as `val` recorded it beside the predictions, or from a CSV."""
+
+import csv
+import io
+from pathlib import Path
+
+import msgspec
+
+from cocoeval_bridge.findings import listed, refusal
+from cocoeval_bridge.formats.json_text import JsonText
+from cocoeval_bridge.formats.text import MEGABYTE, read_text
+from cocoeval_bridge.run import Run
+
+FILE_NAME = "model.json"
+COSTS = ("parameters", "gflops", "size_mb", "latency_ms")
+SPELLINGS = {"model": "name", "params": "parameters", "latency": "latency_ms", "size": "size_mb"}
+
+
+class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
+    format_version: int = 1
+    name: str
+    parameters: float | None = None
+    gflops: float | None = None
+    size_mb: float | None = None
+    latency_ms: float | None = None  # for one image: preprocessing, inference and postprocessing
+    ultralytics: str | None = None
+    input_size: int | None = None
+    printed: dict[str, float] = {}  # the trainer's own mAP50-95, by task
+
+
+def card_beside(run: Run) -> ModelCard | None:
+    """The card that `val` left with these predictions. Another program's model.json is none."""
+    path = run.source.predictions and run.source.predictions.with_name(FILE_NAME)
+    if path is None or not path.is_file() or run.source.predictions != path.with_name("predictions.json"):
+        return None
+    text = JsonText.of_file(path)
+    return text.decode(ModelCard, "`val` writes this file.") if b'"format_version"' in text.data else None
+
+
+def read_costs(path: Path) -> dict[str, ModelCard]:
+    """Cards by name, from a CSV with `name` and any of the columns in COSTS."""
+    text = read_text(path, 16 * MEGABYTE)
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    )
+    try:
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
+    except csv.Error as error:
+        raise refusal("corrupt-row", f"{path.name}:{reader.line_num} is not CSV: {error}.") from None
+    header = [cell.lower().replace(" ", "_") for cell in rows[0][1]] if rows else []
+    header = [SPELLINGS.get(cell, cell) for cell in header]
+    if "name" not in header or not set(header) & set(COSTS):
+        raise refusal("corrupt-row", f"{path.name}:1 must be a header with `name` and any of {listed(COSTS)}.")
+    cards = {}
+    for line, row in rows[1:]:
+        cells = dict(zip(header, row, strict=False))
+        try:
+            costs = {key: float(cells[key]) for key in COSTS if cells.get(key)}
+            if (
+                any(row[len(header) :])
+                or not all(0 < value < 1e18 for value in costs.values())
+                or cells["name"] in cards
+            ):
+                raise ValueError
+        except (ValueError, KeyError):
+            message = (
+                "needs a name of its own and plain positive numbers with a decimal point, with no units or separators."
+            )
+            raise refusal("corrupt-row", f"{path.name}:{line} {message}") from None
+        cards[cells["name"]] = ModelCard(name=cells["name"], **costs)  # type: ignore[arg-type]
+    return cards

@@ -1,0 +1,156 @@
+"""A record of a verification that a reviewer can recheck. docs/publishing.md describes the format."""
+
+import os
+import platform
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from cocoeval_bridge.findings import refusal
+from cocoeval_bridge.formats.folders import absolute
+from cocoeval_bridge.formats.json_text import JsonText
+from cocoeval_bridge.result import Result, Stats
+from cocoeval_bridge.run import Run, Shapes
+from cocoeval_bridge.version import VERSION
+from cocoeval_bridge.workflows.content import digest, image_digests
+from cocoeval_bridge.workflows.verify import Verification
+
+FORMAT_VERSION = 1
+FILE_NAME = "record.json"
+PATH_OPTIONS = ("subset", "pred_names")
+SHORT_DIGEST = 12
+PACKAGES = ("pycocotools", "numpy", "torch")
+
+
+class Input(msgspec.Struct):
+    path: str | None  # relative to the record; None for data given in memory
+    sha256: str
+    images: dict[str, str]  # a short digest for each image, to name what changed
+
+
+class ClassNumbers(msgspec.Struct):
+    name: str
+    numbers: Stats
+
+
+class Record(msgspec.Struct):
+    format_version: int
+    verdict: str
+    scorer: str
+    ground_truth_format: str
+    counts: dict[str, int]
+    official: Stats
+    options: dict[str, Any]
+    options_sha256: str
+    repairs: list[dict[str, str]]
+    versions: dict[str, str]
+    intervals: dict[str, tuple[float, float] | None] | None
+    per_class: list[ClassNumbers]
+    labels: Input
+    predictions: Input
+
+
+def make_record(verification: Verification, folder: Path) -> Record:
+    """The record as it would stand in `folder`."""
+    run, spread = verification.run, verification.uncertainty
+    options: dict[str, Any] = asdict(verification.options) | dict(run.source.options) | {"task": run.task}
+    options |= {name: _portable(options[name], folder) for name in PATH_OPTIONS}
+    options = msgspec.json.decode(msgspec.json.encode(options))
+    return Record(
+        format_version=FORMAT_VERSION,
+        verdict=verification.verdict,
+        scorer=verification.scorer.replace("\\", "/").rpartition("/")[2],
+        ground_truth_format=run.source.format,
+        counts=run.counts,
+        official=verification.official.stats,
+        options=options,
+        options_sha256=options_digest(options),
+        repairs=[
+            {"code": each.code, "message": each.message}
+            for each in verification.findings
+            if each.severity == "repaired"
+        ],
+        versions={
+            "cocoeval-bridge": VERSION,
+            "python": platform.python_version(),
+            **{name: version(name) for name in PACKAGES},
+        },
+        intervals=spread.summary if spread else None,
+        per_class=class_numbers(verification.official),
+        labels=describe(run, run.objects, _portable(run.source.ground_truth, folder)),
+        predictions=describe(run, run.detections, _portable(run.source.predictions, folder)),
+    )
+
+
+def record_json(record: Record) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n"
+
+
+def read_record(path: Path) -> Record:
+    text, remedy = JsonText.of_file(path), "`verify --out` writes a record."
+    written = text.decode(dict[str, Any], remedy).get("format_version")
+    if written != FORMAT_VERSION:
+        problem = (
+            "is no record"
+            if written is None
+            else f"has format version {written!r}, and this release reads up to {FORMAT_VERSION}"
+        )
+        raise refusal(
+            "bad-record", f"{path.name} {problem}. {remedy if written is None else 'Upgrade cocoeval-bridge.'}"
+        )
+    return text.decode(Record, remedy)
+
+
+def options_digest(options: dict[str, Any]) -> str:
+    """Of all but the paths, which may be corrected when files move. Whole floats count as whole numbers."""
+    plain = {name: value for name, value in sorted(options.items()) if name not in PATH_OPTIONS}
+    return digest(msgspec.json.encode(plain).replace(b".0,", b",").replace(b".0]", b"]").replace(b".0}", b"}"))
+
+
+def describe(run: Run, shapes: Shapes, path: str | None) -> Input:
+    digests = list(image_digests(run, shapes))
+    listing = (run.images.ids, run.classes.ids, run.classes.names, run.sigmas) if shapes is run.objects else ()
+    by_image = {name: each[:SHORT_DIGEST] for name, each in zip(_image_keys(run), digests, strict=True)}
+    return Input(path, digest(listing, digests), by_image)
+
+
+def class_numbers(result: Result) -> list[ClassNumbers]:
+    columns = result.class_stats()
+    return [
+        ClassNumbers(
+            name, {key: None if np.isnan(values[row]) else float(values[row]) for key, values in columns.items()}
+        )
+        for row, name in enumerate(result.classes)
+    ]
+
+
+def resolved(written: str, folder: Path) -> Path:
+    return Path.home() / written[2:] if written.startswith("~/") else absolute(folder.resolve() / written)
+
+
+def _image_keys(run: Run) -> list[str]:
+    """File names with no folder, since a COCO file may hold absolute ones; with the id where that is not enough."""
+    names = [name.rpartition("/")[2] for name in run.images.names]
+    return (
+        names
+        if len(set(names)) == len(names)
+        else [f"{name} (id {key})" for name, key in zip(names, run.images.ids, strict=True)]
+    )
+
+
+def _portable(path: Path | None, folder: Path) -> str | None:
+    """Relative to the record; or to the home folder, where the way there would spell out the user's name."""
+    if path is None:
+        return None
+    path, folder, home = absolute(path), folder.resolve(), Path.home().resolve()
+    path = path.parent.resolve() / path.name
+    if path.is_relative_to(home) and not folder.is_relative_to(home) and home != Path(home.anchor):
+        return f"~/{path.relative_to(home).as_posix()}"
+    try:
+        return Path(os.path.relpath(path, folder)).as_posix()
+    except ValueError:  # on another Windows drive
+        return path.name

@@ -1,0 +1,79 @@
+"""Scoring with the engine. It is imported late everywhere here, so that pycocotools is at work before torch loads."""
+
+from dataclasses import replace
+
+from cocoeval_bridge.engine.conventions import Convention, by_name
+from cocoeval_bridge.findings import Finding, counted, finding
+from cocoeval_bridge.options import Options
+from cocoeval_bridge.result import NO_CAP, Grid, Result
+from cocoeval_bridge.run import Run, Task, box_area
+
+
+def rules(task: Task, options: Options) -> tuple[Grid, Convention]:
+    """The grid and convention that the options ask for."""
+    convention, grid = by_name(options.convention), options.grid(task)
+    convention = replace(convention, image_cap=max(convention.image_cap, grid.max_dets[-1]))
+    return replace(grid, iou=options.iou or convention.iou or grid.iou), convention
+
+
+def score(run: Run, options: Options) -> Result:
+    from cocoeval_bridge.engine.evaluate import evaluate
+
+    return evaluate(run, *rules(run.task, options), options.device)
+
+
+def scoring_notes(run: Run, result: Result, options: Options) -> list[Finding]:
+    """The notes that take a second scoring to make."""
+    return [*_cap_note(run, result, options), *_box_size_note(run, result, options)]
+
+
+def _cap_note(run: Run, result: Result, options: Options) -> list[Finding]:
+    from cocoeval_bridge.engine.evaluate import evaluate
+
+    grid, convention = rules(run.task, options)
+    matches = result.matches
+    assert matches is not None
+    cut = len(run.detections) - int((matches.rank < result.grid.max_dets[-1]).sum())
+    if not cut or result.stats["AP"] is None:
+        return []
+    free = evaluate(
+        run, replace(grid, max_dets=(NO_CAP,)), replace(convention, cap="none", by_size=False), options.device
+    )
+    assert free.matches is not None
+    lost = int(free.matches.at(grid.iou[0]).true_positive.sum() - matches.at(grid.iou[0]).true_positive.sum())
+    if not lost:
+        return []
+    cap = f"{grid.max_dets[-1]} an image and class" if convention.cap == "class" else f"{convention.image_cap} an image"
+    change = (free.stats["AP"] or 0) - result.stats["AP"]
+    message = (
+        f"The cap of {cap} cuts {counted(cut, 'detection')}, with {counted(lost, 'real match')} among them. "
+        "With no cap, "
+        f"AP would be {free.stats['AP']:.4f} ({change:+.2g}). --max-dets raises the cap; say so if you publish with it."
+    )
+    return [finding("cap-cuts-matches", message)]
+
+
+def stats_sized_otherwise(run: Run, options: Options) -> dict[str, float | None]:
+    """The summary if mask or keypoint results were sized the other way: by their `bbox`, or else by their mask."""
+    found = run.detections
+    area = found.masks.runs.area if found.masks and run.source.result_boxes == "size them" else box_area(found.boxes)
+    return score(replace(run, detections=replace(found, area=area)), options).stats
+
+
+def _box_size_note(run: Run, result: Result, options: Options) -> list[Finding]:
+    if run.source.result_boxes == "none":
+        return []
+    other = stats_sized_otherwise(run, options)
+    changes = [
+        f"{name} {value:.4f} (here {result.stats[name]:.4f})"
+        for name, value in other.items()
+        if value != result.stats[name]
+    ]
+    if not changes:
+        return []
+    cause = "Plain pycocotools sizes each result by its `bbox`, which COCO's format leaves out, and would print"
+    if run.source.result_boxes == "size them":
+        cause = (
+            "pycocotools loads polygon results only when their `bbox` sizes them. Sized by their masks, they would give"
+        )
+    return [finding("bbox-sizes-differ", f"{cause} {', '.join(changes)}. The other numbers are the same.")]
