@@ -1,0 +1,128 @@
+"""The files that `--out` gets, by name."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from cocoeval_bridge.report import documents, wording
+from cocoeval_bridge.report.tables import as_csv, as_markdown, in_all_formats, latex_text, markdown_text
+from cocoeval_bridge.result import Result
+from cocoeval_bridge.workflows import record
+from cocoeval_bridge.workflows.explain import Explanation
+from cocoeval_bridge.workflows.verify import Verification
+
+if TYPE_CHECKING:
+    from cocoeval_bridge.analysis.history import History
+    from cocoeval_bridge.workflows.audit import Audit
+    from cocoeval_bridge.workflows.compare import Comparison
+
+Bundle = dict[str, str | bytes]
+
+
+def summary_table(verification: Verification) -> pd.DataFrame:
+    """The official numbers as one row, with a row for each end of their intervals."""
+    rows = {"pycocotools": verification.official.stats}
+    if spread := verification.uncertainty:
+        rows |= {
+            f"95% {side}": {key: pair and pair[end] for key, pair in spread.summary.items()}
+            for end, side in enumerate(("low", "high"))
+        }
+    return pd.DataFrame.from_dict(rows, orient="index").astype(float).rename_axis("evaluator")
+
+
+def class_table(verification: Verification) -> pd.DataFrame:
+    table = verification.official.per_class()
+    if verification.uncertainty:
+        ends = np.array([pair or (np.nan, np.nan) for pair in verification.uncertainty.class_ap])
+        table.insert(1, "AP low", ends[:, 0])
+        table.insert(2, "AP high", ends[:, 1])
+    return table
+
+
+def of_score(result: Result) -> Bundle:
+    summary = pd.DataFrame([result.stats], index=pd.Index([result.convention], name="convention")).astype(float)
+    return {**in_all_formats("summary", summary), **in_all_formats("per_class", result.per_class())}
+
+
+def of_verification(verification: Verification, folder: Path) -> Bundle:
+    methods, disagreements = wording.methods_sentence(verification), verification.disagreements()
+    files: Bundle = {
+        "verification.json": documents.as_json(documents.of_verification(verification)),
+        **in_all_formats("summary", summary_table(verification)),
+        **in_all_formats("per_class", class_table(verification)),
+        "disagreements.csv": as_csv(disagreements),
+        "disagreements.md": as_markdown(
+            disagreements.astype({"iou": str}).replace({"nan": None, "None": None}), digits=9
+        ),
+        "methods.md": markdown_text(methods) + "\n",
+        "methods.tex": latex_text(methods) + "\n",
+        record.FILE_NAME: record.record_json(record.make_record(verification, folder)),
+    }
+    if verification.witness:
+        from cocoeval_bridge.report.witness_files import witness_files
+
+        files |= witness_files(verification.witness, "witness")
+    return files
+
+
+def waterfall_table(explanation: Explanation) -> pd.DataFrame:
+    rows = [
+        (name, change, level, " ".join(sentences))
+        for name, change, level, sentences in wording.waterfall_rows(explanation)
+    ]
+    return pd.DataFrame(rows, columns=["step", "change", "AP", "why"]).set_index("step")
+
+
+def of_explanation(explanation: Explanation) -> Bundle:
+    from cocoeval_bridge.report.figures import canvas, scores
+
+    table = waterfall_table(explanation)
+    files: Bundle = {"explanation.json": documents.as_json(documents.of_explanation(explanation))}
+    files |= {"waterfall.csv": as_csv(table), "waterfall.md": as_markdown(table)}
+    return files | canvas.in_both_formats("waterfall", scores.waterfall(explanation))
+
+
+def of_audit(audit: "Audit") -> Bundle:
+    from cocoeval_bridge.report.witness_files import witness_files
+
+    files: Bundle = {"audit.json": documents.as_json(documents.of_audit(audit))}
+    for name, witness in audit.witnesses.items():
+        files |= witness_files(witness, name)
+    return files
+
+
+def of_comparison(comparison: "Comparison") -> Bundle:
+    from cocoeval_bridge.report.figures import canvas, models
+
+    table = comparison.table()
+    rows = [
+        (each.a, each.b, each.delta, *(each.interval or (None, None)), each.distinguishable)
+        for each in comparison.differences
+    ]
+    differences = pd.DataFrame(rows, columns=["a", "b", "AP of b less a", "low", "high", "distinguishable"])
+    by_class = {model.name: model.verification.official.per_class()["AP"].to_numpy() for model in comparison.models}
+    first = comparison.models[0].verification
+    files: Bundle = {
+        "comparison.json": documents.as_json(documents.of_comparison(comparison)),
+        **in_all_formats("comparison", table),
+        **in_all_formats("differences", differences),
+        **in_all_formats("per_class", pd.DataFrame(by_class, index=pd.Index(first.official.classes, name="class"))),
+    }
+    methods = [f"{model.name}: {wording.methods_sentence(model.verification)}" for model in comparison.models]
+    files["methods.md"] = "\n\n".join(map(markdown_text, methods)) + "\n"
+    files |= canvas.in_both_formats("bars", models.model_bars(comparison)) | canvas.in_both_formats(
+        "radar", models.radar(comparison)
+    )
+    return files | (canvas.in_both_formats("pareto", models.pareto(comparison)) if "fps" in table else {})
+
+
+def of_history(history: "History") -> Bundle:
+    from cocoeval_bridge.report.figures import canvas, training
+
+    files: Bundle = {
+        "history.json": documents.as_json(documents.of_history(history)),
+        "history_summary.csv": as_csv(history.summary()),
+    }
+    return files | canvas.in_both_formats("history", training.history(history))

@@ -1,0 +1,85 @@
+"""Writing to the terminal. Everything passes as text, never as markup."""
+
+import sys
+import textwrap
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from cocoeval_bridge.findings import Finding
+from cocoeval_bridge.report.text import cell_text, printable, shortened
+from cocoeval_bridge.workflows.progress import Progress
+
+SEVERITY_STYLES = {"refused": "bold red", "repaired": "cyan", "note": "yellow"}
+LONGEST_NAME = 40
+QUIET_SECONDS = 3  # between progress lines where no bar can be drawn
+
+
+class Screen:
+    def __init__(self, stderr: bool = False) -> None:
+        self.console = Console(stderr=stderr, highlight=False, soft_wrap=True)
+
+    def line(self, text: str = "", style: str = "", indent: int = 0) -> None:
+        self.console.print(Text(" " * indent + printable(text), style))
+
+    def lines(self, texts: Iterable[str], style: str = "", indent: int = 0) -> None:
+        for text in texts:
+            self.line(text, style, indent)
+
+    def hanging(self, head: str, text: str, style: str = "") -> None:
+        """`text` wrapped into the column to the right of `head`."""
+        width = max(self.console.width - len(head), 40) if self.console.is_terminal else 120
+        first, *rest = textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False) or [""]
+        self.line((head + first).rstrip(), style)
+        self.lines(rest, style, len(head))
+
+    def badge(self, word: str, good: bool, text: str) -> None:
+        self.console.print(Text.assemble((word, f"bold {'green' if good else 'red'}"), "  ", (printable(text), "bold")))
+
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[Any]], flagged: Iterable[int] = ()) -> None:
+        """The first column to the left, the others to the right. Rows in `flagged` are red."""
+        cells = [[shortened(cell_text(value), LONGEST_NAME) for value in row] for row in (header, *rows)]
+        widths = [max(cell_len(row[column]) for row in cells) for column in range(len(header))]
+        styles, text = {0: "bold", **{row + 1: "red" for row in flagged}}, Text()
+        for index, row in enumerate(cells):
+            gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+            padded = [row[0] + gaps[0], *(gap + cell for cell, gap in zip(row[1:], gaps[1:], strict=True))]
+            text.append("  " + "  ".join(padded).rstrip() + "\n", styles.get(index))
+        self.console.print(text)
+
+    def findings(self, findings: Sequence[Finding]) -> None:
+        for severity, style in SEVERITY_STYLES.items():
+            for each in findings:
+                if each.severity == severity:
+                    self.console.print(
+                        Text.assemble((f"{severity} [{each.code}]", style), " ", printable(each.message))
+                    )
+
+
+@contextmanager
+def progress_on_stderr() -> Iterator[Progress]:
+    """A bar on a terminal; elsewhere a line now and then, once the work has proved long."""
+    if not sys.stderr.isatty():
+        last = time.monotonic()
+
+        def log(task: str, share: float) -> None:
+            nonlocal last
+            if time.monotonic() - last > QUIET_SECONDS:
+                last = time.monotonic()
+                print(f"{task}: {share:.0%}", file=sys.stderr, flush=True)
+
+        yield log
+        return
+    from rich import progress
+
+    columns = (progress.SpinnerColumn(), "{task.description}", progress.BarColumn(), progress.TimeElapsedColumn())
+    with progress.Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=4
+    ) as bar:
+        only = bar.add_task("reading", total=None)
+        yield lambda task, share: bar.update(only, description=task, completed=min(share, 0.999), total=1)

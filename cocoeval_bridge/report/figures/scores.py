@@ -1,0 +1,107 @@
+"""Figures of the verified numbers."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from cocoeval_bridge.report.figures.canvas import BLUE, FAINT, INK, SKY, VERMILION, label, new_figure
+from cocoeval_bridge.report.text import signed
+from cocoeval_bridge.report.wording import waterfall_rows
+from cocoeval_bridge.result import Result
+from cocoeval_bridge.segments import Bools, Ints
+from cocoeval_bridge.workflows.explain import Explanation
+from cocoeval_bridge.workflows.verify import Verification
+
+MOST_CLASSES = 40
+ROW_HEIGHT = 0.19
+
+
+def differing_cells(verification: Verification) -> Bools:
+    """[classes, IoU]: where a disagreement was flagged."""
+    official = verification.official
+    row = {name: index for index, name in enumerate(official.classes)}
+    marked = np.zeros((len(official.classes), len(official.grid.iou)), bool)
+    for each in verification.diff.disagreements:
+        if each.class_name is not None:
+            marked[row[each.class_name], slice(None) if each.iou is None else official.grid.iou_index(each.iou)] = True
+    return marked
+
+
+def _chosen(result: Result, first: Bools | None = None) -> tuple[Ints, str]:
+    """The classes to draw, best on top: all, or else the two ends of the ranking. `first` are kept before others."""
+    ap = result.class_stats()["AP"]
+    ranked = np.argsort(-ap, kind="stable")[: np.count_nonzero(~np.isnan(ap))]
+    if len(ranked) <= MOST_CLASSES:
+        return ranked, ""
+    from_end = np.minimum(np.arange(len(ranked)), np.arange(len(ranked))[::-1]) - (
+        0 if first is None else len(ranked) * first[ranked]
+    )
+    return ranked[
+        np.sort(np.argsort(from_end, kind="stable")[:MOST_CLASSES])
+    ], f": best and worst {MOST_CLASSES} of {len(ranked):,}"
+
+
+def heat_map(verification: Verification) -> Figure:
+    """Official AP by class and threshold, with a cross on each disagreement."""
+    official, marked = verification.official, differing_cells(verification)
+    rows, scope = _chosen(official, marked.sum(axis=1) > 0)
+    names = [label(official.classes[row]) for row in rows]
+    with new_figure(6.4, 1.3 + ROW_HEIGHT * max(len(rows), 3), names) as figure:
+        axes = figure.subplots()
+        table = official.ap[:, rows, 0, -1].T if len(rows) else np.full((1, len(official.grid.iou)), np.nan)
+        figure.colorbar(
+            axes.imshow(table, cmap="cividis", vmin=0, vmax=1, aspect="auto"), label="AP", aspect=8 + len(rows)
+        )
+        axes.scatter(*np.nonzero(marked[rows].T), marker="X", color="white", edgecolors="black", linewidths=0.6)
+        axes.set_xticks(range(table.shape[1]), [f"{each:.2f}" for each in official.grid.iou])
+        axes.set_yticks(range(len(rows)), names)
+        axes.set(
+            title=f"AP by class and threshold{scope}",
+            xlabel="threshold" + "; a cross marks a disagreement" * bool(marked.any()),
+        )
+    return figure
+
+
+def class_bars(result: Result) -> Figure:
+    """AP50 and AP by class."""
+    (rows, scope), stats = _chosen(result), result.class_stats()
+    names = [label(result.classes[row]) for row in rows]
+    with new_figure(6.4, 1.3 + ROW_HEIGHT * max(len(rows), 3), names) as figure:
+        axes = figure.subplots()
+        for name, title, colour in (("AP50", "AP50", SKY), ("AP", "AP50-95", BLUE)):
+            axes.barh(range(len(rows)), stats[name][rows], color=colour, label=title)
+        axes.set_yticks(range(len(rows)), names)
+        axes.set(title=f"AP by class{scope}", xlim=(0, 1), ylim=(max(len(rows), 1) - 0.4, -0.6))
+        figure.legend(loc="outside lower center", ncols=2)
+    return figure
+
+
+def waterfall(explanation: Explanation) -> Figure:
+    """From the other tool's number to the official one."""
+    rows = waterfall_rows(explanation)
+    with new_figure(7.5, 0.9 + 0.3 * len(rows)) as figure:
+        axes = figure.subplots()
+        for place, (name, change, level, _) in enumerate(rows):
+            if change is None:
+                axes.plot(level, place, "D", color=INK)
+            else:
+                axes.barh(
+                    place,
+                    change,
+                    0.6,
+                    level - change,
+                    color=FAINT if name == "remainder" else BLUE if change > 0 else VERMILION,
+                )
+            text = f"{level:.4f}" if change is None else signed(change)
+            axes.annotate(
+                text, (max(level, level - (change or 0)), place), xytext=(7, 0), textcoords="offset points", va="center"
+            )
+            axes.plot([level] * 2, [place, min(place + 1, len(rows) - 1)], color=FAINT, linewidth=0.8, zorder=0)
+        levels = [level for _, _, level, _ in rows]
+        margin = max(np.ptp(levels), 1e-3)
+        axes.set_yticks(range(len(rows)), [name for name, *_ in rows])
+        axes.ticklabel_format(axis="x", useOffset=False)
+        axes.set(
+            xlabel="AP", xlim=(min(levels) - 0.08 * margin, max(levels) + 0.22 * margin), ylim=(len(rows) - 0.5, -0.5)
+        )
+        axes.set_title(f"From {explanation.convention} to the official number")
+    return figure

@@ -1,0 +1,163 @@
+"""report.html, with its figures and tables as files beside it."""
+
+import base64
+import hashlib
+from collections.abc import Callable, Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+from markupsafe import Markup
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+
+from cocoeval_bridge.report import bundles, figures, wording
+from cocoeval_bridge.report.figures.canvas import image_bytes, in_both_formats
+from cocoeval_bridge.report.figures.scores import differing_cells
+from cocoeval_bridge.report.tables import as_csv, flat
+from cocoeval_bridge.report.text import cell_text, printable
+from cocoeval_bridge.run import to_corners
+from cocoeval_bridge.version import VERSION
+from cocoeval_bridge.workflows.diagnose import Diagnostics
+from cocoeval_bridge.workflows.explain import Explanation
+from cocoeval_bridge.workflows.progress import Progress, silent
+from cocoeval_bridge.workflows.verify import Verification
+
+OVERLAYS = 6
+MOST_ROWS = 1500  # of a table in the page; the CSV has all
+SHADES = 20
+
+
+def report_files(
+    verification: Verification,
+    diagnostics: Diagnostics,
+    explanation: Explanation | None = None,
+    images: Path | None = None,
+    wanted: Mapping[str, float] | None = None,
+    progress: Progress = silent,
+) -> bundles.Bundle:
+    """`wanted` holds a precision or a recall, or both, to find thresholds for."""
+    tables = _tables(verification, diagnostics, explanation, wanted or {})
+    bundle: bundles.Bundle = {f"tables/{name}.csv": as_csv(table) for name, table in tables.items()}
+    drawings = _drawings(verification, diagnostics, explanation)
+    for done, (name, draw) in enumerate(drawings.items()):
+        progress("figures", done / (len(drawings) + 1))
+        bundle |= in_both_formats(f"figures/{name}", draw())
+    overlays = {
+        diagnostics.run.images.names[row]: image_bytes(figures.overlay(diagnostics, row, images), "jpg")
+        for row in diagnostics.worst_image_rows(OVERLAYS)
+    }
+    bundle |= {f"figures/worst_image_{place}.jpg": picture for place, picture in enumerate(overlays.values(), 1)}
+
+    style, script = (_asset(name) for name in ("page.css", "page.js"))
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters |= {"cell": cell_text, "printable": printable}
+    bundle["report.html"] = environment.from_string(_asset("page.html.jinja")).render(
+        verification=verification,
+        diagnostics=diagnostics,
+        wording=wording,
+        version=VERSION,
+        wanted=wanted or {},
+        tables={
+            name: _for_page(table)
+            for name, table in tables.items()
+            if name not in ("confusion", "confusion_normalised")
+        },
+        figures={name: _data_url(bundle[f"figures/{name}.png"], "png") for name in drawings},
+        overlays={name: _data_url(picture, "jpeg") for name, picture in overlays.items()},
+        heat=_heat_rows(verification),
+        shades=[to_hex(colormaps["cividis"](step / SHADES)) for step in range(SHADES + 1)],
+        style=Markup(style),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    return bundle
+
+
+def _tables(
+    verification: Verification, diagnostics: Diagnostics, explanation: Explanation | None, wanted: Mapping[str, float]
+) -> dict[str, pd.DataFrame]:
+    plain = (
+        "per_class",
+        "worst_classes",
+        "per_size",
+        "ap_by_threshold",
+        "precision_recall",
+        "confidence_curves",
+        "thresholds",
+        "counts",
+        "confusion",
+        "confused_pairs",
+        "errors",
+        "per_image",
+        "worst_images",
+        "overlaps",
+    )
+    tables = {"summary": bundles.summary_table(verification), "disagreements": verification.disagreements()}
+    tables |= {name: getattr(diagnostics, name)() for name in plain} | {
+        "confusion_normalised": diagnostics.confusion(True)
+    }
+    tables |= {f"thresholds_for_{name}": diagnostics.thresholds(**{name: value}) for name, value in wanted.items()}
+    return tables | ({"waterfall": bundles.waterfall_table(explanation)} if explanation else {})
+
+
+def _drawings(
+    verification: Verification, diagnostics: Diagnostics, explanation: Explanation | None
+) -> dict[str, Callable[[], Figure]]:
+    drawings: dict[str, Callable[[], Figure]] = {
+        "heat_map": lambda: figures.heat_map(verification),
+        "class_bars": lambda: figures.class_bars(verification.official),
+        "precision_recall": lambda: figures.precision_recall(diagnostics),
+        "confidence_curves": lambda: figures.confidence_curves(diagnostics),
+        "confusion": lambda: figures.confusion(diagnostics),
+        "confusion_normalised": lambda: figures.confusion(diagnostics, normalise=True),
+        "errors": lambda: figures.errors(diagnostics),
+        "overlap_distribution": lambda: figures.overlap_distribution(diagnostics),
+    }
+    run, outcome = diagnostics.run, diagnostics.matched.assignment
+    hits = np.flatnonzero(diagnostics.matched.above(diagnostics.conf)[0])
+    if len(hits) and run.task == "bbox":
+        median = hits[np.argsort(outcome.overlap[hits])[len(hits) // 2]]
+        pair = to_corners(np.array([run.objects.boxes[outcome.object[median]], run.detections.boxes[median]]))
+        drawings["median_match"] = lambda: figures.two_boxes(*pair)
+    return drawings | ({"waterfall": lambda: figures.waterfall(explanation)} if explanation else {})
+
+
+def _for_page(table: pd.DataFrame) -> dict[str, Any]:
+    shown = flat(table.head(MOST_ROWS))
+    numeric = [pd.api.types.is_numeric_dtype(dtype) for dtype in shown.dtypes]
+    rows = shown.itertuples(index=False, name=None)
+    return {
+        "columns": list(shown.columns),
+        "numeric": numeric,
+        "rows": rows,
+        "count": len(table),
+        "hidden": len(table) - len(shown),
+    }
+
+
+def _heat_rows(verification: Verification) -> list[tuple[str, list[tuple[float, int, bool]]]]:
+    """For each class with objects or a disagreement, its (AP, shade, differs) at each threshold."""
+    ap, marked = verification.official.ap[..., 0, -1].T, differing_cells(verification)
+    rows = np.flatnonzero(~np.isnan(ap[:, 0]) | marked.any(axis=1))
+    rows = rows[np.argsort(~marked[rows].any(axis=1), kind="stable")][:MOST_ROWS]
+    shade = np.rint(np.nan_to_num(ap) * SHADES).astype(int)
+    return [
+        (verification.official.classes[row], list(zip(ap[row], shade[row], marked[row], strict=True)))
+        for row in rows.tolist()
+    ]
+
+
+def _asset(name: str) -> str:
+    return files("cocoeval_bridge.report").joinpath(name).read_text("utf-8")
+
+
+def _data_url(content: str | bytes, kind: str) -> str:
+    assert isinstance(content, bytes)
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

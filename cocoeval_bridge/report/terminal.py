@@ -1,0 +1,257 @@
+"""What each command prints."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cocoeval_bridge.diff.cells import distinguishable
+from cocoeval_bridge.findings import Finding, counted, listed
+from cocoeval_bridge.report import wording
+from cocoeval_bridge.report.console import Screen
+from cocoeval_bridge.report.text import cell_text, signed, span
+from cocoeval_bridge.result import Result
+from cocoeval_bridge.run import Run
+from cocoeval_bridge.workflows.explain import Explanation
+from cocoeval_bridge.workflows.model_card import COSTS, ModelCard
+from cocoeval_bridge.workflows.verify import Verification
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from cocoeval_bridge.analysis.history import History
+    from cocoeval_bridge.workflows.audit import Audit
+    from cocoeval_bridge.workflows.compare import Comparison
+    from cocoeval_bridge.workflows.reproduce import Reproduction
+
+MOST_CLASSES = 100
+MOST_DISAGREEMENTS = 15
+
+
+def show_run(screen: Screen, run: Run, findings: Sequence[Finding]) -> None:
+    screen.line(wording.run_line(run))
+    screen.lines(run.source.remarks, "dim")
+    screen.findings(findings)
+    screen.line()
+
+
+def show_score(screen: Screen, run: Run, result: Result, findings: Sequence[Finding]) -> None:
+    show_run(screen, run, findings)
+    _show_classes(screen, run, result, {})
+    rows = [(name, value) for name, value in result.stats.items() if value is not None or result.convention == "coco"]
+    screen.table(("", result.convention), rows)
+    at = wording.thresholds_phrase(result.grid, run.task)
+    screen.line(
+        f"AP {cell_text(result.stats['AP'])} by {result.convention} rules at {at}, on "
+        f"{wording.ground_truth_kind(run)}.",
+        "bold",
+    )
+
+
+def show_verdict(screen: Screen, verification: Verification) -> None:
+    screen.lines(wording.verification_remarks(verification), "dim")
+    for each in verification.claims:
+        screen.badge("HOLDS" if each.holds else "FAILS", each.holds, str(each))
+    screen.badge(verification.verdict.upper(), verification.agrees, verification.headline())
+    screen.line(wording.official_line(verification))
+
+
+def show_brief(screen: Screen, verification: Verification) -> None:
+    show_run(screen, verification.run, verification.findings)
+    show_verdict(screen, verification)
+
+
+def show_verification(screen: Screen, verification: Verification, with_verdict: bool = True) -> None:
+    """The long table first, so that the numbers and the verdict stay on the screen."""
+    official, spread, diff = verification.official, verification.uncertainty, verification.diff
+    name = (
+        "candidate"
+        if verification.candidate
+        else "engine"
+        if verification.engine.convention == "coco"
+        else verification.engine.convention
+    )
+    extra: dict[str, Sequence[Any]] = {"95% interval": list(map(span, spread.class_ap))} if spread else {}
+    if not verification.candidate:
+        extra[f"{name} AP"] = verification.engine.class_stats()["AP"].tolist()
+    _show_classes(screen, verification.run, official, extra, {each.class_name for each in diff.disagreements})
+    show_run(screen, verification.run, verification.findings)
+
+    rows: list[tuple[Any, ...]] = []
+    flagged = []
+    tolerance = verification.options.atol if verification.candidate else 1e-12
+    for key, value in official.stats.items():
+        other = verification.scorer_stats.get(key)
+        if value is not None and other is not None and abs(value - other) > tolerance:
+            flagged.append(len(rows))
+        cells = (*distinguishable(value, other), signed(other - value)) if len(rows) in flagged else (value, other, "")  # type: ignore[operator]
+        rows.append((key, *cells[:2], *([span(spread.summary[key])] if spread else []), cells[2]))
+    screen.table(
+        ("", "pycocotools", name, *(["95% interval"] if spread else []), "gap" if flagged else ""), rows, flagged
+    )
+    if diff.disagreements:
+        _show_disagreements(screen, verification, name)
+    if with_verdict:
+        show_verdict(screen, verification)
+
+
+def _show_classes(
+    screen: Screen, run: Run, result: Result, extra: dict[str, Sequence[Any]], differing: set[str | None] | None = None
+) -> None:
+    stats = result.class_stats()
+    objects = np.bincount(
+        run.objects.label[~run.objects.crowd] * (len(result.classes) > 1), minlength=len(result.classes)
+    )
+    columns: dict[str, Any] = (
+        {"objects": objects} | {key: stats[key] for key in ("P", "R", "AP50", "AP75", "AP") if key in stats} | extra
+    )
+    differs = np.array([name in (differing or ()) for name in result.classes])
+    if differs.any():
+        columns[""] = ["differs" if each else "" for each in differs]
+    shown = np.flatnonzero(~np.isnan(stats["AP"]) | differs)
+    hidden = max(len(shown) - MOST_CLASSES, 0)
+    rows = np.sort(shown[np.lexsort((stats["AP"][shown], ~differs[shown]))[:MOST_CLASSES]])
+    body = [(result.classes[row], *(column[row] for column in columns.values())) for row in rows]
+    screen.table(("class", *columns), body, np.flatnonzero(differs[rows]).tolist())
+    left_out = [f"{counted(hidden, 'better class')} (--json and --out list all)"] * bool(hidden)
+    left_out += [f"{counted(len(objects) - len(shown), 'class')} with no object to find"] * (len(shown) < len(objects))
+    if left_out:
+        screen.line(f"Not shown: {'; '.join(left_out)}.", "dim")
+
+
+def _show_disagreements(screen: Screen, verification: Verification, name: str) -> None:
+    found = verification.diff.disagreements
+    rows = [
+        (
+            each.class_name or "all classes",
+            "all" if each.iou is None else f"{each.iou:.2f}",
+            each.area,
+            each.max_dets,
+            each.quantity,
+        )
+        + distinguishable(each.official, each.engine)
+        + (f"{each.gap:.1e}",)
+        for each in found[:MOST_DISAGREEMENTS]
+    ]
+    screen.line("Disagreements, worst first", "bold")
+    screen.table(("class", "IoU", "area", "maxDets", "", "pycocotools", name, "gap"), rows)
+    if len(found) > MOST_DISAGREEMENTS:
+        screen.line(f"{len(found) - MOST_DISAGREEMENTS:,} more; --json and --out list all.", "dim")
+    if verification.witness:
+        screen.lines(str(verification.witness).split("\n"))
+        screen.line(f"Next: `cocoeval-bridge audit {verification.scorer}` names the cause.", "dim")
+    elif verification.engine.convention != "coco":
+        screen.line(f"Next: `explain --from {verification.engine.convention}` gives the gap cause by cause.", "dim")
+
+
+def show_explanation(screen: Screen, explanation: Explanation, with_run: bool = True) -> None:
+    verification = explanation.verification
+    if with_run:
+        show_run(screen, verification.run, verification.findings)
+    if explanation.given_by is not None and explanation.claim:
+        givers = ", ".join(f"{name} ({value:.4f})" for name, value in explanation.given_by.items())
+        screen.line(
+            f"Conventions that give {explanation.claim.text} (a trainer's to within 0.001): {givers or 'none'}.", "bold"
+        )
+    rows = wording.waterfall_rows(explanation)
+    width = max(len(name) for name, *_ in rows)
+    for name, change, level, sentences in rows:
+        head = f"{name:<{width}}  {'' if change is None else signed(change):>8}  {level:.4f}  "
+        screen.hanging(head, "".join(sentences[:1]), "bold" if change is None else "" if change else "dim")
+        for sentence in sentences[1:]:
+            screen.hanging(" " * len(head), sentence, "dim")
+    screen.line()
+    show_verdict(screen, verification)
+
+
+def show_validation(screen: Screen, explanation: Explanation, card: ModelCard) -> None:
+    show_verification(screen, explanation.verification, with_verdict=False)
+    screen.table(("model", *COSTS), [(card.name, *(getattr(card, key) for key in COSTS))])
+    show_explanation(screen, explanation, with_run=False)
+
+
+def show_audit(screen: Screen, audit: "Audit") -> None:
+    failed = [check for check in audit.checks if not check.passed]
+    reported: set[str] = set()
+    for check in audit.causes:
+        if check.is_fault and check.observed in reported:
+            continue
+        reported.add(check.observed)
+        first, *rest = str(check).split("\n")
+        screen.badge("CONVENTION" if check.rule.convention and not check.is_fault else "BUG", False, first)
+        alike = [
+            each.name for each in failed if check.is_fault and each.observed == check.observed and each is not check
+        ]
+        screen.lines([*rest, *([f"Likewise in: {listed(alike)}."] if alike else [])], indent=2)
+        if check.name in audit.witnesses:
+            screen.lines(str(audit.witnesses[check.name]).split("\n"), "dim", indent=2)
+        screen.line()
+    if effects := [check.name for check in failed if check.side_effect_of]:
+        screen.line(f"Probably side effects, to be checked again after the fix: {listed(effects, shown=12)}.", "dim")
+    if audit.behaves_like and not audit.passed:
+        screen.line(f"It gives the numbers of the {audit.behaves_like} convention: legitimate, but not COCO's.", "bold")
+    tally = f"{audit.name} passes {len(audit.checks) - len(failed)} of {len(audit.checks)} checks"
+    screen.badge(
+        "PASS" if audit.passed else "FAIL",
+        audit.passed,
+        tally + (f"; diagnosis: {', '.join(audit.diagnosis)}" if audit.diagnosis else ""),
+    )
+
+
+def show_frame(screen: Screen, table: "pd.DataFrame") -> None:
+    screen.table((str(table.index.name or ""), *map(str, table.columns)), table.itertuples(name=None))
+
+
+def show_comparison(screen: Screen, comparison: "Comparison") -> None:
+    first = comparison.models[0].verification
+    shared = [
+        each for each in first.findings if all(each in model.verification.findings for model in comparison.models)
+    ]
+    screen.findings(shared)
+    for model in comparison.models:
+        screen.line(f"{model.name}: {wording.run_line(model.verification.run)}", "bold")
+        screen.findings([each for each in model.verification.findings if each not in shared])
+    screen.line()
+    table = comparison.table()
+    show_frame(screen, table.drop(columns=[key for key in first.official.stats if key.startswith("AR")]))
+    screen.line(f"AP low and high: the 95% interval from {comparison.replicates:,} resamples of the images.", "dim")
+    if "score" in table:
+        accuracy, speed = comparison.weights
+        screen.line(f"score = {accuracy:g} * AP + {speed:g} * min(1, fps / {comparison.target_fps:g}).", "dim")
+    for difference in comparison.differences:
+        screen.line(str(difference), "bold")
+        for title, classes in (("gained most", difference.gained), ("lost most", difference.lost)):
+            if classes:
+                screen.line(f"{title}: {', '.join(f'{name} {signed(change)}' for name, change in classes)}", indent=2)
+    for model in comparison.models:
+        cached = " (pycocotools' result from the cache)" if model.verification.cached else ""
+        screen.badge(
+            model.verification.verdict.upper(),
+            model.verification.agrees,
+            f"{model.name}: {model.verification.headline()}{cached}",
+        )
+    screen.line(f"Ground truth: {wording.ground_truth_kind(first.run)}.")
+
+
+def show_reproduction(screen: Screen, reproduction: "Reproduction") -> None:
+    verification = reproduction.verification
+    show_run(screen, verification.run, verification.findings)
+    screen.table(
+        ("", "recorded", "now"),
+        [(key, reproduction.record.official.get(key), value) for key, value in verification.official.stats.items()],
+    )
+    if reproduction.other_versions:
+        screen.line(f"Other versions than the record's: {', '.join(reproduction.other_versions)}.", "dim")
+    show_verdict(screen, verification)
+    for change in reproduction.changes:
+        screen.badge("CHANGED", False, str(change))
+    if reproduction.holds:
+        screen.badge("REPRODUCED", True, "the inputs, the options and every number are as recorded")
+
+
+def show_history(screen: Screen, history: "History") -> None:
+    screen.line(
+        f"{counted(len(history.table), 'epoch')} of {'YOLOv5' if history.is_yolov5 else 'Ultralytics'} training"
+    )
+    show_frame(screen, history.summary())
+    screen.lines(history.reading())

@@ -1,0 +1,133 @@
+"""Sentences about a run that several outputs share."""
+
+from cocoeval_bridge.findings import counted
+from cocoeval_bridge.reference.official import pycocotools_version
+from cocoeval_bridge.report.text import cell_text, signed, span
+from cocoeval_bridge.result import COCO_IOUS, Grid
+from cocoeval_bridge.run import Run
+from cocoeval_bridge.version import VERSION
+from cocoeval_bridge.workflows.explain import Explanation
+from cocoeval_bridge.workflows.verify import Verification
+
+TASK_NAMES = {"bbox": "box", "segm": "mask", "keypoints": "keypoint"}
+REPAIR_PHRASES = {
+    "annotation-id-zero": "annotation ids renumbered from 1",
+    "annotation-ids": "annotation ids renumbered from 1",
+    "category-map": "predicted categories mapped to the ground truth's",
+    "degenerate-polygon": "polygons of under 3 points dropped",
+    "duplicate-label": "duplicate label rows dropped",
+    "empty-results": "an empty result list scored as 0",
+    "extra-model-classes": "detections of unlabelled classes dropped",
+    "id-types": "id types unified",
+    "image-join": "images joined by file name",
+    "missing-field": "missing annotation fields filled in",
+    "missing-info": "a missing info field added",
+    "polygon-as-box": "polygon labels replaced by their boxes",
+    "score-second": "scores read from the second column",
+    "split-chosen": "the split chosen by the predictions' images",
+    "stale-path": "a stale data set path resolved",
+    "wrapped-results": "results unwrapped",
+}
+
+
+def ground_truth_kind(run: Run) -> str:
+    if run.source.format != "YOLO labels":
+        ignored = "difficult object" if run.source.format == "Pascal VOC XML" else "crowd"
+        return f"{run.source.format} with {counted(int(run.objects.crowd.sum()), ignored)}"
+    areas = {"bbox": "box areas", "segm": "polygon areas", "keypoints": "areas from boxes"}[run.task]
+    return f"YOLO labels (no crowds, {areas}), which is not the COCO benchmark"
+
+
+def run_line(run: Run) -> str:
+    counts = [counted(count, name[:-1]) for name, count in run.counts.items()]
+    split = f"; split {run.source.split}" if run.source.split else ""
+    return f"{', '.join(counts)}, {counted(len(run.classes), 'class')}{split}"
+
+
+def thresholds_phrase(grid: Grid, task: str) -> str:
+    steps = "0.50:0.05:0.95" if grid.iou == COCO_IOUS else ", ".join(f"{each:g}" for each in grid.iou)
+    return f"{'OKS' if task == 'keypoints' else 'IoU'} {steps}"
+
+
+def official_line(verification: Verification) -> str:
+    run, official = verification.run, verification.official
+    at = "" if official.grid.iou == COCO_IOUS else f" at {thresholds_phrase(official.grid, run.task)}"
+    return f"Official {TASK_NAMES[run.task]} AP {cell_text(official.stats['AP'])}{at}, on {ground_truth_kind(run)}."
+
+
+def verification_remarks(verification: Verification) -> list[str]:
+    """What a reader of the numbers should also know."""
+    run, grid, lines = verification.run, verification.official.grid, []
+    usual = Grid.official(run.task).max_dets[-1]
+    if grid.max_dets[-1] != usual:
+        first = "has no value" if verification.first_line is None else f"is {verification.first_line:.4f}"
+        lines.append(
+            f"Every AP is at {grid.max_dets[-1]} detections. pycocotools' own first line is fixed at {usual}, "
+            f"and {first}."
+        )
+    if spread := verification.uncertainty:
+        lines.append(f"Intervals are 95%, from {spread.replicates:,} resamples of the images with seed {spread.seed}.")
+        if spread.ties:
+            shuffled, bounds = span(spread.ties.shuffled), span(spread.ties.bounds)
+            lines.append(
+                f"Tied scores let the order of images move AP: {shuffled} when shuffled, and never beyond {bounds}."
+            )
+    if verification.unread:
+        lines.append(f"Not compared, as their meaning is unknown: {', '.join(verification.unread)}.")
+    if verification.candidate and not verification.options.crowds:
+        lines.append("Crowds were left out on both sides.")
+    if verification.cached:
+        lines.append("pycocotools' result came from the cache; --no-cache recomputes it.")
+    return lines
+
+
+def methods_sentence(verification: Verification) -> str:
+    run, grid = verification.run, verification.official.grid
+    reading = run.source.options
+    split = "" if run.source.split in (None, "all") else f"the {run.source.split} split, "
+    subset = "a subset of " if reading.get("subset") else ""
+    settings = [thresholds_phrase(grid, run.task), f"maxDets {'/'.join(map(str, grid.max_dets))}"]
+    settings += ["classes ignored"] * grid.class_agnostic
+    sentence = (
+        f"{TASK_NAMES[run.task].capitalize()} AP was computed with COCOeval of pycocotools {pycocotools_version()} "
+        f"({', '.join(settings)}) on {split}{subset}{counted(len(run.images), 'image')} with "
+        f"{counted(len(run.objects), 'object')}, against {ground_truth_kind(run)}"
+    )
+    if verification.agrees and verification.scorer == "the engine":
+        sentence += f"; cocoeval-bridge {VERSION} reproduced it exactly"
+    repairs = dict.fromkeys(REPAIR_PHRASES[each.code] for each in verification.findings if each.severity == "repaired")
+    parts = [f"{sentence}.", *(remark for remark in run.source.remarks if remark.startswith("OKS"))]
+    parts.append(f"Input repairs: {'; '.join(repairs)}." if repairs else "The input needed no repair.")
+    if accepted := [each.code for each in verification.findings if each.code in (reading.get("accept") or ())]:  # type: ignore[operator]
+        parts.append(f"Checks overruled: {', '.join(dict.fromkeys(accepted))}.")
+    if verification.uncertainty:
+        parts.append(
+            f"Intervals are 95% bootstrap intervals over images ({verification.uncertainty.replicates:,} resamples)."
+        )
+    return " ".join(parts)
+
+
+def waterfall_rows(explanation: Explanation) -> list[tuple[str, float | None, float, list[str]]]:
+    """(name, change, AP after it, sentences), from the other tool's number to the official one."""
+    rows: list[tuple[str, float | None, float, list[str]]] = []
+    if explanation.claim:
+        rows.append(("printed" if explanation.is_measured else "claimed", None, explanation.claim.value, []))
+        lead = "Not accounted for by the saved files." if not explanation.is_measured else ""
+        causes = [lead, *explanation.likely_causes] if explanation.likely_causes else ["Nothing, to the digits given."]
+        rows.append(("remainder", explanation.remainder, explanation.start, [each for each in causes if each]))
+    basis = "what its validator scored" if explanation.is_measured else "the saved files"
+    rows.append((explanation.convention, None, explanation.start, [f"Its rules on {basis}."]))
+    level = explanation.start
+    for step in explanation.steps:
+        level += step.delta
+        details = [step.sentence]
+        if step.classes:
+            details.append(
+                "Most moved: " + ", ".join(f"{name} {signed(change)}" for name, change in step.classes) + "."
+            )
+        if step.thresholds:
+            details.append(
+                "At IoU " + ", ".join(f"{iou:.2f} {signed(change)}" for iou, change in step.thresholds) + "."
+            )
+        rows.append((step.cause, step.delta, level, details + ([f"Example: {step.example}"] if step.example else [])))
+    return [*rows, ("official", None, explanation.official, [f"pycocotools {pycocotools_version()}."])]
