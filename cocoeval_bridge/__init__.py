@@ -1,0 +1,77 @@
+"""Check a detection run's mAP against the official COCO evaluator.
+
+Names are imported on first use, so that the command line and the pytest plugin start without NumPy or torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from cocoeval_bridge.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from cocoeval_bridge.analysis import overlap
+    from cocoeval_bridge.api import (
+        attach,
+        audit,
+        compare,
+        convert,
+        diagnose,
+        explain,
+        history,
+        load,
+        reproduce,
+        save,
+        score,
+        val,
+        verify,
+        write_report,
+    )
+    from cocoeval_bridge.findings import InputError
+    from cocoeval_bridge.integrations.adapters import from_cocoeval
+    from cocoeval_bridge.integrations.evaluator import Evaluator
+    from cocoeval_bridge.report import figures, tables
+    from cocoeval_bridge.result import Result
+    from cocoeval_bridge.run import Run
+
+__all__ = [
+    "Evaluator",
+    "InputError",
+    "Result",
+    "Run",
+    "__version__",
+    "attach",
+    "audit",
+    "compare",
+    "convert",
+    "diagnose",
+    "explain",
+    "figures",
+    "from_cocoeval",
+    "history",
+    "load",
+    "overlap",
+    "reproduce",
+    "save",
+    "score",
+    "tables",
+    "val",
+    "verify",
+    "write_report",
+]
+_MODULES = {"overlap": "analysis.overlap", "figures": "report.figures", "tables": "report.tables"}
+_HOMES = {
+    "Evaluator": "integrations.evaluator", "from_cocoeval": "integrations.adapters", "InputError": "findings",
+    "Result": "result", "Run": "run",
+}  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{_MODULES[name]}")
+    if name in __all__:
+        return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

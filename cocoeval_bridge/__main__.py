@@ -1,0 +1,4 @@
+from cocoeval_bridge.cli.main import main
+
+if __name__ == "__main__":
+    main()

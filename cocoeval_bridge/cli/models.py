@@ -1,0 +1,163 @@
+"""The commands about models, training runs, records and mAP functions."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cocoeval_bridge.cli.arguments import FUNCTION, OFFICIAL, READING, Given, GroundTruth, sharing, text
+
+
+@sharing(
+    "task", "split", "subset", "sigmas", "area_factor", "accept", "max_dets", "reference", "no_cache", "json", "strict"
+)
+def val(
+    given: Given,
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="Weights on this machine. They are trusted code.")],
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="data.yaml or a YOLO folder.")],
+    settings: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="More for Ultralytics.")
+    ] = None,
+    imgsz: Annotated[int | None, text("The input size.", "N")] = None,
+    batch: Annotated[int | None, text("The batch size.", "N")] = None,
+    conf: Annotated[float | None, text("The confidence cut. Default: 0.001.", "X")] = None,
+    iou: Annotated[float | None, text("The IoU of NMS.", "X")] = None,
+    device: Annotated[str | None, text("The model's device.", "DEVICE")] = None,
+    out: Annotated[Path | None, text("Keep the predictions, the model's costs and the record here.", "DIR")] = None,
+) -> None:
+    """Run Ultralytics validation, then verify it and account for the number that it printed."""
+    from cocoeval_bridge import api
+    from cocoeval_bridge.cli.session import session
+    from cocoeval_bridge.options import key_values
+    from cocoeval_bridge.report import bundles, documents, terminal
+
+    with session(given) as current:
+        named = {"imgsz": imgsz, "batch": batch, "conf": conf, "iou": iou, "device": device}
+        arguments = key_values(settings or []) | {name: value for name, value in named.items() if value is not None}
+        reading: Given = current.reading | ({"split": arguments.pop("split")} if "split" in arguments else {})
+        result = api.val(model, data, arguments, out, **reading, **current.options)
+        explanation, verification = result.explanation, result.explanation.verification
+        current.written = "The predictions were not kept; --out keeps them."
+        if out:
+            current.write(
+                out,
+                bundles.of_verification(verification, out) | bundles.of_explanation(explanation),
+                [verification.run],
+            )
+        current.finish(
+            partial(documents.of_validation, explanation, result.card),
+            lambda screen: terminal.show_validation(screen, explanation, result.card),
+            verification.agrees,
+            verification.findings,
+        )
+
+
+@sharing(*FUNCTION, "seed", "json")
+def audit(
+    given: Given,
+    function: Annotated[
+        str,
+        typer.Argument(
+            metavar="FUNCTION",
+            help="module:function or file.py:function, taking (predictions, targets) as torchmetrics does; a class "
+            "like COCOeval; or torchmetrics, supervision, faster-coco-eval or ultralytics.",
+        ),
+    ],
+    out: Annotated[Path | None, text("Write each witness here as COCO JSON, a picture and a test.", "DIR")] = None,
+) -> None:
+    """Find what a mAP function gets wrong."""
+    from cocoeval_bridge import api
+    from cocoeval_bridge.cli.session import session
+    from cocoeval_bridge.report import documents, terminal
+
+    with session(given) as current:
+        with current.progress() as progress:
+            result = api.audit(function, progress=progress, **current.options)
+        if out:
+            from cocoeval_bridge.report import bundles
+
+            current.write(out, bundles.of_audit(result))
+        current.finish(partial(documents.of_audit, result), partial(terminal.show_audit, audit=result), result.passed)
+
+
+@sharing(*READING, *OFFICIAL, "iou", "bootstrap", "seed", "json", "strict")
+def compare(
+    given: Given,
+    gt: GroundTruth,
+    preds: Annotated[list[Path], typer.Argument(metavar="PRED PRED...", help="Each model's predictions.")],
+    names: Annotated[str | None, text("The models' names. Default: from their paths.", "A,B,...")] = None,
+    costs: Annotated[
+        Path | None, text("A CSV with name and any of parameters, gflops, size_mb, latency_ms.", "FILE")
+    ] = None,
+    map_weight: Annotated[float, text("In the speed-accuracy score. Default: 0.7.", "X")] = 0.7,
+    speed_weight: Annotated[float, text("In the speed-accuracy score. Default: 0.3.", "X")] = 0.3,
+    target_fps: Annotated[float, text("The speed that earns the full weight. Default: 30.", "X")] = 30,
+    out: Annotated[Path | None, text("Write the tables and charts here.", "DIR")] = None,
+) -> None:
+    """Verify several models, and say which differences are more than the luck of the sample (1,000 resamples)."""
+    from cocoeval_bridge import api
+    from cocoeval_bridge.cli.session import session
+    from cocoeval_bridge.findings import refusal
+    from cocoeval_bridge.report import bundles, documents, terminal
+
+    with session(given) as current:
+        titles = [name.strip() for name in names.split(",")] if names else []
+        if titles and not len(set(titles)) == len(titles) == len(preds):
+            raise refusal("bad-option", f"--names needs {len(preds)} different names, one for each PRED.")
+        with current.progress() as progress:
+            runs = [current.load(gt, pred) for pred in preds]
+            named = dict(zip(titles, runs, strict=True)) if titles else runs
+            result = api.compare(
+                named, costs, (map_weight, speed_weight), target_fps, progress=progress, **current.options
+            )
+        if out:
+            current.write(out, bundles.of_comparison(result), runs, [costs])
+        checked = [model.verification for model in result.models]
+        current.finish(
+            partial(documents.of_comparison, result),
+            partial(terminal.show_comparison, comparison=result),
+            all(each.agrees for each in checked),
+            [finding for each in checked for finding in each.findings],
+        )
+
+
+@sharing("json", "strict")
+def reproduce(
+    given: Given,
+    record: Annotated[Path, typer.Argument(metavar="RECORD", help="A record.json from `verify --out`.")],
+    gt: Annotated[Path | None, text("The ground truth, if it is not where the record says.", "PATH")] = None,
+    pred: Annotated[Path | None, text("The predictions, likewise.", "PATH")] = None,
+) -> None:
+    """Recompute a published record, and say what changed if it does not hold."""
+    from cocoeval_bridge import api
+    from cocoeval_bridge.cli.session import session
+    from cocoeval_bridge.report import documents, terminal
+
+    with session(given) as current:
+        with current.progress() as progress:
+            result = api.reproduce(record, gt, pred, progress=progress)
+        show = partial(terminal.show_reproduction, reproduction=result)
+        current.finish(partial(documents.of_reproduction, result), show, result.holds, result.verification.findings)
+
+
+@sharing("json")
+def history(
+    given: Given,
+    results: Annotated[
+        Path, typer.Argument(metavar="RESULTS", help="results.csv of Ultralytics or YOLOv5, or its folder.")
+    ],
+    out: Annotated[Path | None, text("Write the loss and metric curves here.", "DIR")] = None,
+) -> None:
+    """Show a training run's best and last epoch, and signs of overfitting."""
+    from cocoeval_bridge import api
+    from cocoeval_bridge.cli.session import session
+    from cocoeval_bridge.report import documents, terminal
+
+    with session(given) as current:
+        result = api.history(results)
+        if out:
+            from cocoeval_bridge.report import bundles
+
+            current.write(out, bundles.of_history(result), inputs=[results])
+        current.finish(partial(documents.of_history, result), partial(terminal.show_history, history=result))

@@ -1,0 +1,183 @@
+"""The commands that score one run. Each imports its work when it is called, which keeps --help quick."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cocoeval_bridge.cli.arguments import FUNCTION, OFFICIAL, READING, Given, GroundTruth, Predictions, sharing, text
+
+SCORING = ("max_dets", "iou", "class_agnostic", "convention", "device")
+Source = Annotated[str | None, text("The other tool's convention, such as ultralytics@8.3.100.", "NAME", "--from")]
+Claimed = Annotated[str | None, text("The mAP that the other tool printed.", "X")]
+
+
+@sharing(
+    *READING, *SCORING, "reference", "no_cache", "bootstrap", "seed", "expect", "candidate", *FUNCTION, "json", "strict"
+)
+def verify(
+    given: Given,
+    gt: GroundTruth,
+    pred: Predictions,
+    out: Annotated[Path | None, text("Write the record, the tables and the methods sentence here.", "DIR")] = None,
+) -> None:
+    """Score with pycocotools and with the engine, and compare every cell."""
+    from cocoeval_bridge import api
+    from cocoeval_bridge.cli.session import session
+    from cocoeval_bridge.report import documents, terminal
+
+    with session(given) as current:
+        with current.progress() as progress:
+            result = api.verify(current.load(gt, pred), progress=progress, **current.options)
+        if out:
+            current.wrote(out, api.save(result, out))
+        current.finish(
+            partial(documents.of_verification, result),
+            partial(terminal.show_verification, verification=result),
+            result.passed,
+            result.findings,
+        )
+
+
+@sharing(*READING, *SCORING, "json", "strict")
+def score(
+    given: Given,
+    gt: GroundTruth,
+    pred: Predictions,
+    out: Annotated[Path | None, text("Write the tables here.", "DIR")] = None,
+) -> None:
+    """Score with the engine alone, by COCO's rules or another convention."""
+    from cocoeval_bridge.cli.session import session
+    from cocoeval_bridge.options import Options
+    from cocoeval_bridge.report import documents, terminal
+    from cocoeval_bridge.workflows.score import score, scoring_notes
+
+    with session(given) as current:
+        with current.progress():
+            options, run = Options.of(current.options), current.load(gt, pred)
+            result = score(run, options)
+            findings = [*run.findings, *scoring_notes(run, result, options)]
+        if out:
+            from cocoeval_bridge.report import bundles
+
+            current.write(out, bundles.of_score(result), [run])
+        current.finish(
+            partial(documents.of_score, run, result, findings),
+            lambda screen: terminal.show_score(screen, run, result, findings),
+            True,
+            findings,
+        )
+
+
+@sharing(*READING, "json", "strict")
+def convert(
+    given: Given,
+    gt: GroundTruth,
+    out: Annotated[Path, text("Write the COCO files here.", "DIR")],
+    pred: Annotated[
+        Path | None, typer.Argument(metavar="[PRED]", help="Results JSON, a folder of txt files, or a run folder.")
+    ] = None,
+) -> None:
+    """Write ground_truth.json, predictions.json and the id maps, for plain pycocotools."""
+    from cocoeval_bridge import api
+    from cocoeval_bridge.cli.session import session
+    from cocoeval_bridge.report import documents, terminal
+
+    with session(given) as current:
+        with current.progress():
+            run = current.load(gt, pred)
+            paths = api.convert(run, out)
+        current.wrote(out, paths)
+        files = {"files": [str(path) for path in paths]}
+        current.finish(
+            lambda: documents.of_run(run) | files,
+            lambda screen: terminal.show_run(screen, run, run.findings),
+            True,
+            run.findings,
+        )
+
+
+@sharing(*READING, *OFFICIAL, "iou", "json", "strict")
+def explain(
+    given: Given,
+    gt: GroundTruth,
+    pred: Predictions,
+    source: Source = None,
+    claimed: Claimed = None,
+    official_gt: Annotated[
+        Path | None, text("A second ground truth to end on, such as COCO's own JSON.", "FILE")
+    ] = None,
+    imgsz: Annotated[
+        int | None,
+        typer.Option(min=32, max=16384, help="The trainer's input size, for masks. Default: 640.", metavar="N"),
+    ] = None,
+    out: Annotated[Path | None, text("Write the waterfall here, as a table and a figure.", "DIR")] = None,
+) -> None:
+    """Show why another tool's number differs from the official one, cause by cause."""
+    from cocoeval_bridge import api
+    from cocoeval_bridge.cli.session import session
+    from cocoeval_bridge.report import documents, terminal
+
+    with session(given) as current:
+        with current.progress() as progress:
+            run = current.load(gt, pred)
+            official = current.load(official_gt, pred) if official_gt else None
+            result = api.explain(run, source, claimed, official, imgsz, progress=progress, **current.options)
+        verification = result.verification
+        if out:
+            from cocoeval_bridge.report import bundles
+
+            current.write(out, bundles.of_explanation(result), [run, verification.run])
+        current.finish(
+            partial(documents.of_explanation, result),
+            partial(terminal.show_explanation, explanation=result),
+            verification.agrees,
+            verification.findings,
+        )
+
+
+@sharing(*READING, *OFFICIAL, "convention", "bootstrap", "seed", "candidate", *FUNCTION, "json", "strict")
+def report(
+    given: Given,
+    gt: GroundTruth,
+    pred: Predictions,
+    out: Annotated[Path, text("Write report.html, the figures and the tables here.", "DIR")],
+    conf: Annotated[float | None, text("The confidence to count at. Default: the one with the best F1.", "X")] = None,
+    iou: Annotated[float, text("The IoU to count at. Default: 0.5.", "X")] = 0.5,
+    precision: Annotated[float | None, text("Also find the confidence that reaches this precision.", "X")] = None,
+    recall: Annotated[float | None, text("Also find the confidence that reaches this recall.", "X")] = None,
+    sizes: Annotated[str | None, text("Size ranges by their borders in pixels a side. Default: 32,96.", "LIST")] = None,
+    images: Annotated[Path | None, text("The pictures' folder, for COCO ground truth.", "DIR")] = None,
+    source: Source = None,
+    claimed: Claimed = None,
+) -> None:
+    """Verify, then write one self-contained page of diagnostics, with its figures and tables."""
+    from cocoeval_bridge import api
+    from cocoeval_bridge.cli.session import session
+    from cocoeval_bridge.options import size_ranges
+    from cocoeval_bridge.report import documents, terminal
+
+    with session(given) as current:
+        with current.progress() as progress:
+            result = api.write_report(
+                current.load(gt, pred),
+                out,
+                conf=conf,
+                iou=iou,
+                sizes=size_ranges(sizes) if sizes else None,
+                precision=precision,
+                recall=recall,
+                images=images,
+                claimed=claimed,
+                source=source,
+                progress=progress,
+                **current.options,
+            )
+        current.written = f"Wrote {out / 'report.html'}, with figures/ and tables/ beside it"
+        current.finish(
+            partial(documents.of_verification, result),
+            partial(terminal.show_brief, verification=result),
+            result.passed,
+            result.findings,
+        )

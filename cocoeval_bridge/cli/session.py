@@ -1,0 +1,83 @@
+"""One command's output and exit status."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from cocoeval_bridge.findings import Finding, InputError, counted, refusal
+from cocoeval_bridge.formats.load import load_run
+from cocoeval_bridge.options import READING, Options
+from cocoeval_bridge.report import documents
+from cocoeval_bridge.report.console import Screen, progress_on_stderr
+from cocoeval_bridge.run import Run
+from cocoeval_bridge.workflows.outputs import Files, write_files
+
+FAILED, UNUSABLE, INTERRUPTED = 1, 2, 130
+
+
+@dataclass
+class Session:
+    options: dict[str, Any]  # those that do not concern reading or output
+    reading: dict[str, Any]
+    as_json: bool
+    strict: bool
+    written: str = ""
+
+    progress = staticmethod(progress_on_stderr)
+
+    def load(self, ground_truth: Path, predictions: Path | None) -> Run:
+        return load_run(ground_truth, predictions, Options.of(self.reading))
+
+    def write(self, out: Path, files: Files, runs: Sequence[Run] = (), inputs: Sequence[Path | None] = ()) -> None:
+        self.wrote(out, write_files(out, files, runs, inputs))
+
+    def wrote(self, out: Path, paths: Sequence[Path]) -> None:
+        self.written = f"Wrote {counted(len(paths), 'file')} to {out}"
+
+    def finish(
+        self,
+        document: Callable[[], documents.Document],
+        show: Callable[[Screen], None],
+        passed: bool = True,
+        findings: Sequence[Finding] = (),
+    ) -> None:
+        notes = [each for each in findings if each.severity == "note"] if self.strict else []
+        if self.as_json:
+            sys.stdout.write(documents.as_json(document()))
+        else:
+            show(screen := Screen())
+            if notes:
+                screen.badge(
+                    "STRICT", False, f"{counted(len(notes), 'note')}: {', '.join(each.code for each in notes)}"
+                )
+            if self.written:
+                screen.line(self.written)
+        if notes or not passed:
+            raise typer.Exit(FAILED)
+
+
+@contextmanager
+def session(given: dict[str, Any]) -> Iterator[Session]:
+    """Turns a refusal into its findings and exit status 2."""
+    reading = {name: given.pop(name) for name in READING if name in given}
+    current = Session(given, reading, given.pop("json"), given.pop("strict", False))
+    try:
+        try:
+            yield current
+        except KeyboardInterrupt:
+            Screen(stderr=True).line("Interrupted: there is no verdict.")
+            raise typer.Exit(INTERRUPTED) from None
+        except MemoryError:
+            raise refusal("over-limit", "The run does not fit in this machine's memory. Try --subset.") from None
+    except InputError as error:
+        if current.as_json:
+            sys.stdout.write(documents.as_json(documents.of_findings(error.findings)))
+        screen = Screen(stderr=True)
+        screen.findings(error.findings)
+        screen.badge("REFUSED", False, "no result; what is marked `refused` above has to be settled first")
+        raise typer.Exit(UNUSABLE) from None

@@ -1,0 +1,1 @@
+"""Ultralytics, pytest, other evaluators and training loops."""

@@ -1,0 +1,1 @@
+"""Running Ultralytics validation, and seeing what it really scored."""

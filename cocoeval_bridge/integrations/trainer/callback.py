@@ -1,0 +1,48 @@
+"""The check as a callback on a user's own `model.val()` or `model.train()`."""
+
+from dataclasses import replace
+from typing import Any
+
+from cocoeval_bridge.findings import InputError, refusal
+from cocoeval_bridge.formats.load import load_run
+from cocoeval_bridge.integrations.trainer.capture import Capture, require_ultralytics
+from cocoeval_bridge.integrations.trainer.job import EVENTS
+from cocoeval_bridge.integrations.trainer.replay import explain_observed
+from cocoeval_bridge.options import Options
+from cocoeval_bridge.report.console import Screen
+from cocoeval_bridge.report.terminal import show_explanation
+from cocoeval_bridge.workflows.explain import Explanation
+from cocoeval_bridge.workflows.progress import silent
+
+
+class Check(Capture):
+    """After each validation, the final one of a training included, prints the verdict and the waterfall.
+
+    A refusal is printed and kept in `error`; it never ends the training.
+    """
+
+    def __init__(self, model: Any, options: Options) -> None:
+        require_ultralytics()
+        super().__init__(options.task)
+        self.options = options
+        self.explanation: Explanation | None = None
+        self.error: InputError | None = None
+        for event in EVENTS:
+            model.add_callback(event, getattr(self, event))
+
+    def on_val_end(self, validator: Any) -> None:
+        super().on_val_end(validator)
+        observed, self.observed = self.observed, None
+        if observed is None:
+            return
+        self.explanation = self.error = None
+        try:
+            if self.task == "segm" and not validator.args.save_json:
+                raise refusal("bad-option", "Ultralytics makes full-size masks only with save_json=True. Pass it.")
+            options = replace(self.options, split=validator.args.split or "val", category_ids=observed.category_ids)
+            run = load_run(validator.data.get("yaml_file") or validator.args.data, observed.results, options)
+            self.explanation = explain_observed(observed, run, options, silent)
+            show_explanation(Screen(), self.explanation)
+        except InputError as error:
+            self.error = error
+            Screen(stderr=True).findings(error.findings)
