@@ -1,0 +1,1 @@
+"""Generators, benchmarks and long checks. The tests use the generators too."""
