@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cocoeval_bridge.engine.conventions import Convention
-from cocoeval_bridge.engine.curves import Panel, Points, curve_points
+from cocoeval_bridge.engine.curves import Panel, Points, for_each_threshold
 from cocoeval_bridge.engine.outcomes import Outcomes
 from cocoeval_bridge.engine.primitives import expand, offsets_of, take, where_true
 from cocoeval_bridge.result import Grid
@@ -24,7 +24,7 @@ class Arrays(NamedTuple):
 
 
 class Accumulator:
-    """Takes each block's outcomes with `add`, then gives the arrays with `finish`."""
+    """Takes each block's outcomes with `add`, from any thread, then gives the arrays with `finish`."""
 
     def __init__(self, objects: Tensor, grid: Grid, panels: Sequence[Panel], convention: Convention) -> None:
         """`objects` is [classes, areas]: how many there are to find."""
@@ -50,7 +50,7 @@ class Accumulator:
         reached, table_starts = self._samples_reached(self.objects[outcomes.classes])
         self._note_scores(outcomes, cell)
 
-        for threshold, points in enumerate(curve_points(outcomes, self.grid, self.panels)):
+        def add_points(threshold: int, points: Points) -> None:
             self.recall[threshold].index_copy_(0, cell, points.final_hits.double() / to_find)
             entry = take(table_starts, points.curve).add_(points.true_positives)
             target = take(cell, points.curve).add_(take(reached, entry), alpha=len(self.to_find))
@@ -64,6 +64,8 @@ class Accumulator:
             if self.convention.ramp:
                 last = points.final_hits.double() / points.final_detections.clamp(min=1)
                 self.final_precision[threshold].index_copy_(0, cell, last)
+
+        for_each_threshold(add_points, outcomes, self.grid, self.panels)
 
     def finish(self) -> Arrays:
         # Each point sits at the last recall sample that it reaches, and stands for all earlier samples too.

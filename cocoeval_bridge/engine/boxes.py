@@ -6,11 +6,10 @@ import torch
 from torch import Tensor
 
 from cocoeval_bridge.engine.conventions import Convention
-from cocoeval_bridge.engine.pairs import Pairs, all_pairs, overlap_ratio, shared_area
+from cocoeval_bridge.engine.pairs import Pairs, over_all_pairs, over_ranges, overlap_ratio, shared_area
 from cocoeval_bridge.engine.primitives import (
     batches,
     expand,
-    expand_in_batches,
     offsets_of,
     stable_sort,
     take,
@@ -20,7 +19,7 @@ from cocoeval_bridge.engine.ranking import Block
 from cocoeval_bridge.engine.scene import Scene
 
 BATCH_PAIRS = 200_000
-BATCH_DETECTIONS = 100_000
+BATCH_DETECTIONS = 50_000
 BUCKETS_PER_OBJECT = 4
 LOWEST_PRUNED_IOU = 0.02  # below this the search window covers the image anyway
 
@@ -36,17 +35,21 @@ def box_pairs(scene: Scene, block: Block, region: Tensor, convention: Convention
         overlap = _iou(boxes, take(objects, partners), is_region, convention.float32)
         return Pairs(slots, partners, overlap).reaching(lowest)
 
+    def with_anything(slots: Tensor, partners: Tensor) -> Pairs:
+        return measured(slots, detection_boxes(slots), partners, take(region, partners))
+
+    def with_nearby(group: Tensor, slots: Tensor) -> Pairs:
+        boxes = detection_boxes(slots)
+        return Pairs.join(
+            measured(take(slots, near), take(boxes, near), take(located, centre), None)
+            for near, centre in centres.near(boxes, group, lowest)
+        )
+
     anywhere = region if lowest >= LOWEST_PRUNED_IOU else torch.ones_like(region)
-    found = [
-        measured(slots, detection_boxes(slots), partners, take(region, partners))
-        for slots, partners in all_pairs(block, where_true(anywhere), BATCH_PAIRS)
-    ]
+    found = [over_all_pairs(with_anything, block, where_true(anywhere), BATCH_PAIRS)]
     if len(located := where_true(~anywhere)):
         centres = _Centres(take(objects, located), take(block.object_group, located), len(block.group_start))
-        for group, slots in expand_in_batches(block.group_start, block.group_size, BATCH_DETECTIONS):
-            boxes = detection_boxes(slots)
-            for near, centre in centres.near(boxes, group, lowest):
-                found.append(measured(take(slots, near), take(boxes, near), take(located, centre), None))
+        found.append(over_ranges(with_nearby, block.group_start, block.group_size, BATCH_DETECTIONS))
     return Pairs.join(found)
 
 

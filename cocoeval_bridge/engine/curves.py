@@ -3,7 +3,7 @@
 Precision rises only at a true positive, so a curve needs only its matched detections and a count of the rest.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +12,10 @@ from torch import Tensor
 
 from cocoeval_bridge.engine.outcomes import Outcomes
 from cocoeval_bridge.engine.primitives import offsets_of, take, where_true
+from cocoeval_bridge.engine.threads import side_by_side
 from cocoeval_bridge.result import Grid
 
+WORTH_THREADS = 50_000  # steps
 Panel = tuple[int, int]  # an index of Grid.areas and one of Grid.max_dets
 
 
@@ -29,12 +31,17 @@ class Points(NamedTuple):
     final_detections: Tensor  # [curves], true and false positives
 
 
-def curve_points(outcomes: Outcomes, grid: Grid, panels: Sequence[Panel]) -> Iterator[Points]:
-    """The points at each of the grid's thresholds in turn."""
-    for word, (matched, found) in enumerate(zip(outcomes.matched, outcomes.found, strict=True)):
-        steps = _steps(outcomes, matched, found, grid, panels)
-        for lane in range(min(grid.ious_per_word, len(grid.iou) - word * grid.ious_per_word)):
-            yield _points(steps, lane)
+def for_each_threshold(
+    use: Callable[[int, Points], None], outcomes: Outcomes, grid: Grid, panels: Sequence[Panel]
+) -> None:
+    """Hand `use` each threshold's index and points, perhaps from several threads."""
+    words = [_steps(outcomes, *lanes, grid, panels) for lanes in zip(outcomes.matched, outcomes.found, strict=True)]
+
+    def at(threshold: int) -> None:
+        word, lane = divmod(threshold, grid.ious_per_word)
+        use(threshold, _points(words[word], lane))
+
+    side_by_side(at, range(len(grid.iou)), outcomes.scores.device, len(words[0].curve) > WORTH_THREADS)
 
 
 class _Steps(NamedTuple):

@@ -12,10 +12,18 @@ from torch import Tensor
 from cocoeval_bridge.engine.accumulate import Accumulator
 from cocoeval_bridge.engine.conventions import COCO, Convention
 from cocoeval_bridge.engine.operating_point import trainer_operating_point
-from cocoeval_bridge.engine.outcomes import PAIR_FINDERS, MatchedBlock, counted_objects, match_blocks, objects_by_class
+from cocoeval_bridge.engine.outcomes import (
+    PAIR_FINDERS,
+    MatchedBlock,
+    counted_lanes,
+    counted_objects,
+    match_block,
+    objects_by_class,
+)
 from cocoeval_bridge.engine.primitives import offsets_of, take
-from cocoeval_bridge.engine.ranking import blocks
+from cocoeval_bridge.engine.ranking import Ranking
 from cocoeval_bridge.engine.scene import Scene
+from cocoeval_bridge.engine.threads import side_by_side
 from cocoeval_bridge.result import NO_CAP, Grid, Matches, Result
 from cocoeval_bridge.run import Run
 from cocoeval_bridge.segments import Floats, Ints
@@ -37,10 +45,14 @@ def evaluate_scene(scene: Scene, grid: Grid, convention: Convention = COCO) -> R
     to_find = objects_by_class(scene.objects.label, counts, len(grid.class_names(scene.classes)))
     panels = list(product(range(len(grid.areas)), range(len(grid.max_dets))))
     accumulator = Accumulator(to_find, grid, panels, convention)
-    matched = []
-    for block in match_blocks(scene, grid, convention, counts):
+    ranking, object_lanes = Ranking(scene, grid, convention), counted_lanes(counts, grid)
+
+    def score_block(classes: slice) -> MatchedBlock:
+        block = match_block(scene, ranking.block(classes), grid, convention, object_lanes)
         accumulator.add(block.outcomes)
-        matched.append(block)
+        return block
+
+    matched = side_by_side(score_block, ranking.spans, counts.device)
 
     def by_area_and_cap(array: Tensor) -> NDArray[Any]:
         return array.unflatten(-1, (len(grid.areas), len(grid.max_dets))).cpu().numpy()
@@ -69,7 +81,8 @@ def evaluate_scene(scene: Scene, grid: Grid, convention: Convention = COCO) -> R
 def overlaps(run: Run, lowest: float) -> tuple[Ints, Ints, Floats]:
     """(detection, object, overlap) for every pair on an image, of any classes, that overlaps by `lowest`."""
     scene, parts = Scene.of(run.as_one_class()), []
-    for block in blocks(scene, Grid(max_dets=(NO_CAP,)), COCO):
+    ranking = Ranking(scene, Grid(max_dets=(NO_CAP,)), COCO)
+    for block in map(ranking.block, ranking.spans):
         pairs = PAIR_FINDERS[run.task](scene, block, take(scene.crowd, block.objects), COCO, lowest)
         parts.append((take(block.detections, pairs.slot), take(block.objects, pairs.object), pairs.overlap))
     detection, partner, overlap = map(_on_host, zip(*parts, strict=True))

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from cocoeval_bridge.engine.conventions import TRAINER_POSE_AREA, Convention
-from cocoeval_bridge.engine.pairs import TRAINER_EPSILON, Pairs, all_pairs
+from cocoeval_bridge.engine.pairs import TRAINER_EPSILON, Pairs, over_all_pairs
 from cocoeval_bridge.engine.primitives import positions, take, where_true
 from cocoeval_bridge.engine.ranking import Block
 from cocoeval_bridge.engine.scene import Scene
@@ -32,8 +32,7 @@ def keypoint_pairs(scene: Scene, block: Block, region: Tensor, convention: Conve
     if not convention.trainer_oks:
         counted |= blank
 
-    found = []
-    for slots, partners in all_pairs(block, positions(block.objects), BATCH_POINTS // len(variance) + 1):
+    def measure(slots: Tensor, partners: Tensor) -> Pairs:
         guess = take(predicted, take(block.detections, slots)).to(dtype)
         dx, dy = (
             _distance(guess[..., a].contiguous(), take(low[a], partners), take(high[a], partners)) for a in (0, 1)
@@ -49,8 +48,9 @@ def keypoint_pairs(scene: Scene, block: Block, region: Tensor, convention: Conve
             close = where_true(rough >= lowest - 1e-4)
             exact = _mean_exponential(take(exponent, close), take(used, close))
             pairs = Pairs(take(slots, close), take(partners, close), exact)
-        found.append(pairs.reaching(lowest))
-    return Pairs.join(found)
+        return pairs.reaching(lowest)
+
+    return over_all_pairs(measure, block, positions(block.objects), BATCH_POINTS // len(variance) + 1)
 
 
 def _distance(guess: Tensor, low: Tensor, high: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from cocoeval_bridge.engine.conventions import Convention
-from cocoeval_bridge.engine.pairs import Pairs, all_pairs, overlap_ratio, shared_area
+from cocoeval_bridge.engine.pairs import Pairs, over_all_pairs, overlap_ratio, shared_area
 from cocoeval_bridge.engine.primitives import batches, expand, offsets_of, positions, ramp_at, take
 from cocoeval_bridge.engine.ranking import Block
 from cocoeval_bridge.engine.scene import MaskTensors, Scene
@@ -30,14 +30,14 @@ def mask_pairs(scene: Scene, block: Block, region: Tensor, convention: Conventio
         overlap = overlap_ratio(shared, own_area, other_area, take(region, pairs.object))
         return pairs._replace(overlap=overlap).reaching(lowest)
 
-    found = []
-    for slots, partners in all_pairs(block, positions(block.objects), BATCH_PAIRS):
+    def measure(slots: Tensor, partners: Tensor) -> Pairs:
         pairs = Pairs(slots, partners, slots)
         own, other = rows_of(pairs)
         # Masks share at most what their boxes share, which rules most pairs out.
         pairs = reaching(pairs, shared_area(take(detections.boxes, own), take(objects.boxes, other)))
-        found.append(reaching(pairs, _shared_pixels(detections, objects, *rows_of(pairs))))
-    return Pairs.join(found)
+        return reaching(pairs, _shared_pixels(detections, objects, *rows_of(pairs)))
+
+    return over_all_pairs(measure, block, positions(block.objects), BATCH_PAIRS)
 
 
 def _shared_pixels(detections: MaskTensors, objects: MaskTensors, own: Tensor, other: Tensor) -> Tensor:

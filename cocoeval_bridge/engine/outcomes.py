@@ -1,6 +1,5 @@
 """From a scene to the outcome of every detection, in the order that the curves take them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -12,7 +11,7 @@ from cocoeval_bridge.engine.keypoints import keypoint_pairs
 from cocoeval_bridge.engine.masks import mask_pairs
 from cocoeval_bridge.engine.matching import Matcher
 from cocoeval_bridge.engine.primitives import positions, take
-from cocoeval_bridge.engine.ranking import blocks, curve_order
+from cocoeval_bridge.engine.ranking import Block, curve_order
 from cocoeval_bridge.engine.scene import Scene
 from cocoeval_bridge.result import COCO_IOUS, Grid
 
@@ -57,35 +56,28 @@ def objects_by_class(label: Tensor, counts: Tensor, class_count: int) -> Tensor:
     return totals.scatter_add_(1, label.clamp(max=class_count - 1).expand_as(counts), counts.long()).T.contiguous()
 
 
-def match_blocks(scene: Scene, grid: Grid, convention: Convention, counts: Tensor) -> Iterator[MatchedBlock]:
-    """Match the scene, a block of classes at a time. `counts` is from `counted_objects`."""
-    thresholds = _thresholds(grid, convention)
-    width, device = grid.ious_per_word, counts.device
-    object_lanes = counted_lanes(counts, grid)
+def match_block(scene: Scene, block: Block, grid: Grid, convention: Convention, object_lanes: Tensor) -> MatchedBlock:
+    """`object_lanes` is from `counted_lanes`."""
+    thresholds, width, device = _thresholds(grid, convention), grid.ious_per_word, object_lanes.device
+    crowd = take(scene.crowd, block.objects)
+    region = crowd if convention.crowds == "region" else torch.zeros_like(crowd)
+    matcher = Matcher(
+        PAIR_FINDERS[scene.task](scene, block, region, convention, float(thresholds[0])), block, crowd, convention
+    )
+    pairs = matcher.pairs
+    objects = take(block.objects, pairs.object)
+    counted = take(object_lanes, objects)
     lanes_up_to = ((1 << torch.arange(width + 1, device=device)) - 1) * _first_lanes(grid, device).sum()
+    reached = (torch.bucketize(pairs.overlap, word, right=True) for word in thresholds.to(device).split(width))
+    lanes = torch.stack([matcher.match(take(lanes_up_to, each), counted) for each in reached])
 
-    for block in blocks(scene, grid, convention):
-        crowd = take(scene.crowd, block.objects)
-        region = crowd if convention.crowds == "region" else torch.zeros_like(crowd)
-        pairs = PAIR_FINDERS[scene.task](scene, block, region, convention, float(thresholds[0]))
-        matcher = Matcher(pairs, block, crowd, convention)
-        pairs = matcher.pairs
-        objects = take(block.objects, pairs.object)
-        counted = take(object_lanes, objects)
-        lanes = torch.stack(
-            [
-                matcher.match(take(lanes_up_to, torch.bucketize(pairs.overlap, word, right=True)), counted)
-                for word in thresholds.to(device).split(width)
-            ]
-        )
-
-        scores, slots = curve_order(scene, block, convention)
-        place = take(torch.empty_like(slots).scatter_(0, slots, positions(slots)), pairs.slot)
-        ranked = take(block.detections, slots)
-        matched, found = detection_lanes(lanes, place, counted, len(slots))
-        inside = _in_ranges(take(scene.detections.area, ranked), grid)
-        outcomes = Outcomes(block.classes, block.class_starts, scores, take(block.rank, slots), inside, matched, found)
-        yield MatchedBlock(outcomes, ranked, take(ranked, place), objects, pairs.overlap, lanes)
+    scores, slots = curve_order(scene, block, convention)
+    place = take(torch.empty_like(slots).scatter_(0, slots, positions(slots)), pairs.slot)
+    ranked = take(block.detections, slots)
+    matched, found = detection_lanes(lanes, place, counted, len(slots))
+    inside = _in_ranges(take(scene.detections.area, ranked), grid)
+    outcomes = Outcomes(block.classes, block.class_starts, scores, take(block.rank, slots), inside, matched, found)
+    return MatchedBlock(outcomes, ranked, take(ranked, place), objects, pairs.overlap, lanes)
 
 
 def counted_lanes(counts: Tensor, grid: Grid) -> Tensor:

@@ -1,13 +1,14 @@
 """What a task gives the matcher: the pairs of a detection and an object that overlap enough to match."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from cocoeval_bridge.engine.primitives import expand_in_batches, take, where_true
+from cocoeval_bridge.engine.primitives import batches, expand, take, where_true
 from cocoeval_bridge.engine.ranking import Block
+from cocoeval_bridge.engine.threads import side_by_side
 
 TRAINER_EPSILON = 1e-7
 
@@ -28,11 +29,21 @@ class Pairs(NamedTuple):
         return cls(*map(torch.cat, zip(*parts, strict=True)))
 
 
-def all_pairs(block: Block, objects: Tensor, batch_size: int) -> Iterator[tuple[Tensor, Tensor]]:
-    """(slot, object) for each of `objects` with every detection of its group, in batches."""
+def over_ranges(measure: Callable[[Tensor, Tensor], Pairs], starts: Tensor, lengths: Tensor, batch_size: int) -> Pairs:
+    """What `measure` finds for every (range, index in it), given a batch at a time."""
+
+    def batch(rows: slice) -> Pairs:
+        owner, index = expand(starts[rows], lengths[rows])
+        return measure(owner.add_(rows.start), index)
+
+    return Pairs.join(side_by_side(batch, list(batches(lengths, batch_size)), starts.device))
+
+
+def over_all_pairs(measure: Callable[[Tensor, Tensor], Pairs], block: Block, objects: Tensor, batch_size: int) -> Pairs:
+    """What `measure` finds for every (slot, object) of `objects` and the detections of their groups."""
     group = take(block.object_group, objects)
-    for owner, slot in expand_in_batches(take(block.group_start, group), take(block.group_size, group), batch_size):
-        yield slot, take(objects, owner)
+    starts, lengths = take(block.group_start, group), take(block.group_size, group)
+    return over_ranges(lambda owner, slot: measure(slot, take(objects, owner)), starts, lengths, batch_size)
 
 
 def shared_area(first: Tensor, second: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Sorting, searching and ragged ranges on any device.
 
-On a CPU, three of these borrow NumPy's kernel for the tensor's own memory, which is several times faster than torch's.
+On a CPU, four of these borrow NumPy's kernel for the tensor's own memory, which is several times faster than torch's.
 """
 
 import math
@@ -40,6 +40,13 @@ def stable_sort(keys: Tensor, bound: int) -> tuple[Tensor, Tensor]:
     return packed >> bits, packed.bitwise_and_((1 << bits) - 1)
 
 
+def distinct_places(values: Tensor) -> tuple[int, Tensor]:
+    """How many distinct values there are, and each value's place among them in rising order."""
+    order = torch.from_numpy(values.numpy().argsort()) if on_host(values) else values.argsort()
+    places = is_first(take(values, order)).cumsum(0).sub_(1)
+    return int(places[-1]) + 1, torch.empty_like(order).scatter_(0, order, places)
+
+
 def ramp_at(points: Tensor, knots: Tensor, heights: Tensor) -> Tensor:
     """A function that rises with slope 1 from each even knot and is flat from each odd one, in whole float64s."""
     if on_host(points):
@@ -66,8 +73,9 @@ def falling_order(segments: Tensor, bound: int, values: Tensor) -> tuple[Tensor,
         order = stable_sort(rounded.add_(segments, alpha=1 << spare), bound << spare)[1]
         if falls(ordered := take(values, order)):
             return ordered, order
-    order = torch.argsort(values + 0.0, descending=True, stable=True)  # + 0.0 makes -0.0 tie with 0.0
-    order = take(order, stable_sort(take(segments, order), bound)[1])
+    # Otherwise each value's place among the distinct values stands for it exactly.
+    distinct, place = distinct_places(values)
+    order = stable_sort((distinct - 1 - place).add_(segments, alpha=distinct), bound * distinct)[1]
     return take(values, order), order
 
 
@@ -110,10 +118,3 @@ def batches(lengths: Tensor, size: int) -> Iterator[slice]:
     marks = torch.arange(1, max(1, -(-total // size)), device=lengths.device) * size
     cuts = sorted({0, *torch.searchsorted(ends, marks, right=True).tolist()})
     return map(slice, cuts, [*cuts[1:], len(lengths)])
-
-
-def expand_in_batches(starts: Tensor, lengths: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
-    """`expand`, a batch at a time."""
-    for rows in batches(lengths, size):
-        owner, index = expand(starts[rows], lengths[rows])
-        yield owner.add_(rows.start), index

@@ -1,6 +1,5 @@
 """Sorting objects and detections into groups of one class and image, the best detection first."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -12,14 +11,16 @@ from cocoeval_bridge.engine.primitives import (
     falling_order,
     is_first,
     place_in_stretch,
+    positions,
     stable_sort,
     take,
     where_true,
 )
 from cocoeval_bridge.engine.scene import Scene, Side
+from cocoeval_bridge.engine.threads import thread_count
 from cocoeval_bridge.result import Grid
 
-BLOCK_DETECTIONS = 750_000
+SMALLEST_BLOCK, LARGEST_BLOCK = 60_000, 500_000  # detections
 
 
 @dataclass(frozen=True)
@@ -37,36 +38,44 @@ class Block:
     group_size: Tensor  # [groups], detections within the largest cap
 
 
-def blocks(scene: Scene, grid: Grid, convention: Convention) -> Iterator[Block]:
-    """The scene in blocks small enough to stay in cache."""
-    scores = scene.scores.float().double() if convention.float32 else scene.scores
-    kept_objects = where_true(~scene.crowd) if convention.crowds == "dropped" else None
-    kept_detections = _within_image_cap(scene, scores, convention) if convention.cap == "image" else None
-    object_keys, objects = _by_group(scene, scene.objects, kept_objects, grid)
-    detection_keys, detections = _by_group(scene, scene.detections, kept_detections, grid)
+class Ranking:
+    """The scene sorted by class and image, and cut into `spans` of classes that are small enough to stay in cache."""
 
-    class_count = len(grid.class_names(scene.classes))
-    first_keys = torch.arange(class_count + 1, device=scores.device) * scene.image_count
-    class_starts = torch.searchsorted(detection_keys, first_keys)
-    slot_cuts, object_cuts = class_starts.tolist(), torch.searchsorted(object_keys, first_keys).tolist()
-    for classes in batches(class_starts.diff(), BLOCK_DETECTIONS):
-        slots = slice(slot_cuts[classes.start], slot_cuts[classes.stop])
-        own_objects = slice(object_cuts[classes.start], object_cuts[classes.stop])
-        keys, rows = detection_keys[slots], detections[slots]
-        group = is_first(keys).cumsum(0)
-        block_scores, order = falling_order(group, len(group) + 1, take(scores, rows))
-        group_keys, object_group = torch.unique_consecutive(object_keys[own_objects], return_inverse=True)
+    def __init__(self, scene: Scene, grid: Grid, convention: Convention) -> None:
+        self._scores = scores = scene.scores.float().double() if convention.float32 else scene.scores
+        self._cap = grid.max_dets[-1]
+        kept_objects = where_true(~scene.crowd) if convention.crowds == "dropped" else None
+        kept_detections = _within_image_cap(scene, scores, convention) if convention.cap == "image" else None
+        self._object_keys, self._objects = _by_group(scene, scene.objects, kept_objects, grid)
+        self._keys, self._detections = _by_group(scene, scene.detections, kept_detections, grid)
+
+        first_keys = torch.arange(len(grid.class_names(scene.classes)) + 1, device=scores.device) * scene.image_count
+        self._class_starts = torch.searchsorted(self._keys, first_keys)
+        self._slot_cuts = self._class_starts.tolist()
+        self._object_cuts = torch.searchsorted(self._object_keys, first_keys).tolist()
+        share = len(scores) // thread_count(scores.device) + 1
+        self.spans = list(batches(self._class_starts.diff(), min(max(share, SMALLEST_BLOCK), LARGEST_BLOCK)))
+
+    def block(self, classes: slice) -> Block:
+        slots, objects = (
+            slice(cuts[classes.start], cuts[classes.stop]) for cuts in (self._slot_cuts, self._object_cuts)
+        )
+        keys, rows = self._keys[slots], self._detections[slots]
+        first = is_first(keys)
+        group = first.cumsum(0).sub_(1)
+        scores, order = falling_order(group, len(group), take(self._scores, rows))
+        group_keys, object_group = torch.unique_consecutive(self._object_keys[objects], return_inverse=True)
         start = torch.searchsorted(keys, group_keys)
-        yield Block(
+        return Block(
             classes=classes,
-            class_starts=class_starts[classes.start : classes.stop + 1] - slots.start,
+            class_starts=self._class_starts[classes.start : classes.stop + 1] - slots.start,
             detections=take(rows, order),
-            scores=block_scores,
-            rank=place_in_stretch(keys),
-            objects=objects[own_objects],
+            scores=scores,
+            rank=positions(keys).sub_(take(where_true(first), group)),
+            objects=self._objects[objects],
             object_group=object_group,
             group_start=start,
-            group_size=(torch.searchsorted(keys, group_keys, right=True) - start).clamp_(max=grid.max_dets[-1]),
+            group_size=(torch.searchsorted(keys, group_keys, right=True) - start).clamp_(max=self._cap),
         )
 
 

@@ -1,6 +1,9 @@
 """COCO results JSON, such as Ultralytics' predictions.json."""
 
+import struct
+from collections.abc import Iterator
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -11,7 +14,7 @@ from cocoeval_bridge.formats.coco_shapes import WrittenMask, check_boxes, check_
 from cocoeval_bridge.formats.coco_truth import Category, Image
 from cocoeval_bridge.formats.evidence import confident, sightings
 from cocoeval_bridge.formats.image_join import join_images
-from cocoeval_bridge.formats.json_text import JsonText, WrittenId, collector_paused, distinct, float_rows, plain_id
+from cocoeval_bridge.formats.json_text import Distinct, JsonText, WrittenId, collector_paused, float_rows, plain_id
 from cocoeval_bridge.formats.mask_checks import checked_masks
 from cocoeval_bridge.formats.text import MAX_MAGNITUDE, MAX_ROWS
 from cocoeval_bridge.formats.truth import Truth
@@ -23,6 +26,7 @@ from cocoeval_bridge.segments import Floats, Ints
 
 WRAPPER_KEYS = ("annotations", "results", "predictions", "detections")
 SHAPE_FIELDS: dict[Task, str] = {"bbox": "bbox", "segm": "segmentation", "keypoints": "keypoints"}
+OTHER_TASKS: tuple[Task, ...] = ("segm", "keypoints")
 FORM = "Results are a list of objects with `image_id`, `category_id`, `bbox` and `score`, all numbers finite."
 
 
@@ -49,7 +53,7 @@ class _PoseResult(_Result, gc=False, kw_only=True):
     bbox: tuple[float, ...] | None = None
 
 
-RESULT_TYPES = {"bbox": list[_BoxResult], "segm": list[_MaskResult], "keypoints": list[_PoseResult]}
+RESULT_TYPES = {"bbox": _BoxResult, "segm": _MaskResult, "keypoints": _PoseResult}
 
 
 class JsonPredictions:
@@ -62,11 +66,7 @@ class JsonPredictions:
         if text.is_object:
             text, file_names = self._unwrap(text, findings)
         with collector_paused():
-            results = _decode(text, task)
-            if len(results) > MAX_ROWS:
-                raise refusal("over-limit", f"{self.name} passes the limit of {MAX_ROWS:,} detections.")
-            self._read_columns(results, task, file_names, findings)
-            del results
+            self._read_columns(text, task, file_names, findings)
         if not len(self.scores):
             findings.add("empty-results", f"{self.name} holds no detection, so every AP is 0.")
 
@@ -103,21 +103,44 @@ class JsonPredictions:
             result_boxes = "left out"
         return Placed(found, place, result_boxes, self.tasks, self.category_names)
 
-    def _read_columns(
-        self, results: list[Any], task: Task, file_names: dict[Any, str | None], findings: Findings
-    ) -> None:
-        ids, names = [each.image_id for each in results], [each.file_name for each in results]
-        if any(names):
-            pairs, self.key = distinct(list(zip(ids, names, strict=True)))
-            self.keys = [ImageKey(*pair) for pair in pairs]
-        else:
-            ids, self.key = distinct(ids)
-            self.keys = [ImageKey(each, file_names.get(each)) for each in ids]
-        if ImageKey(None) in self.keys:
-            first = int(np.argmax(self.key == self.keys.index(ImageKey(None))))
-            raise refusal("bad-json", f"{self.place(first)} has no `image_id`. {FORM}")
+    def _read_columns(self, text: JsonText, task: Task, file_names: dict[Any, str | None], findings: Findings) -> None:
+        images, categories, count = Distinct(), Distinct(), 0
+        parts: list[tuple[Ints, Ints, Floats]] = []
+        boxes: list[Floats | None] = []
+        self.shapes: list[Any] = []
+        self.tasks: list[Task] = []
+        for batch in _decode(text, task):
+            if task == "bbox" and batch and not count:
+                self.tasks = [
+                    other for other in OTHER_TASKS if len(getattr(batch[0], SHAPE_FIELDS[other])) > len("null")
+                ]
+            if (count := count + len(batch)) > MAX_ROWS:
+                raise refusal("over-limit", f"{self.name} passes the limit of {MAX_ROWS:,} detections.")
+            keys, names = [each.image_id for each in batch], [each.file_name for each in batch]
+            if any(names):
+                keys = [pair if pair[1] else pair[0] for pair in zip(keys, names, strict=True)]
+            scores = np.frombuffer(struct.pack(f"{len(batch)}d", *[each.score for each in batch]))
+            parts.append((images.places(keys), categories.places([each.category_id for each in batch]), scores))
+            own = [each.bbox for each in batch]
+            boxes.append(float_rows(own, 4) if task == "bbox" or all(len(box or ()) == 4 for box in own) else None)
+            self.shapes += () if task == "bbox" else map(attrgetter(SHAPE_FIELDS[task]), batch)
 
-        written, index = distinct([each.category_id for each in results])
+        self.key, category, self.scores = map(np.concatenate, zip(*parts, strict=True))
+        self.keys = [
+            ImageKey(*each) if isinstance(each, tuple) else ImageKey(each, file_names.get(each)) for each in images
+        ]
+        if None in images:
+            raise refusal(
+                "bad-json", f"{self.place(int(np.argmax(self.key == images[None])))} has no `image_id`. {FORM}"
+            )
+        self.category = self._category_ids(list(categories), findings)[category]
+        check_magnitude(self.scores, self.place, findings)
+        whole = [each for each in boxes if each is not None]
+        self.boxes = np.concatenate(whole) if len(whole) == len(boxes) else None
+        if self.boxes is not None:
+            check_boxes(self.boxes, self.place, findings)
+
+    def _category_ids(self, written: list[WrittenId], findings: Findings) -> Ints:
         numbers = [plain_id(each) for each in written]
         if odd := [each for each in numbers if isinstance(each, str) or abs(each) >= MAX_MAGNITUDE]:
             raise refusal(
@@ -125,17 +148,7 @@ class JsonPredictions:
             )
         if any(isinstance(each, str) for each in written):
             findings.add("id-types", f"{self.name} has category ids as strings; they were read as numbers.")
-        self.category = np.array(numbers, np.int64)[index]
-        self.scores = float_rows([[each.score for each in results]], len(results)).ravel()
-        check_magnitude(self.scores, self.place, findings)
-
-        boxes = [each.bbox for each in results]
-        self.boxes = float_rows(boxes, 4) if task == "bbox" or all(len(box or ()) == 4 for box in boxes) else None
-        if self.boxes is not None:
-            check_boxes(self.boxes, self.place, findings)
-        self.shapes: list[Any] = [] if task == "bbox" else [getattr(each, SHAPE_FIELDS[task]) for each in results]
-        others: list[Task] = ["segm", "keypoints"] if task == "bbox" and results else []
-        self.tasks = [other for other in others if len(getattr(results[0], SHAPE_FIELDS[other])) > len("null")]
+        return np.array(numbers, np.int64)
 
     def _rough_boxes(self, rows: Ints, truth: Truth) -> Floats:
         """Boxes to weigh an image join with, before the images are known."""
@@ -169,9 +182,9 @@ class JsonPredictions:
         return members[keys[0]], {each.id: each.file_name for each in listing("images", list[Image])}
 
 
-def _decode(text: JsonText, task: Task) -> list[Any]:
+def _decode(text: JsonText, task: Task) -> Iterator[list[Any]]:
     try:
-        return text.decode(RESULT_TYPES[task], FORM)
+        yield from text.decode_list(RESULT_TYPES[task], FORM)
     except InputError as error:
         message = error.findings[0].message
         if "missing required field `score`" in message:

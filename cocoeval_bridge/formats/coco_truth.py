@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from cocoeval_bridge.findings import Findings, counted, listed, refusal
+from cocoeval_bridge.findings import Findings, InputError, counted, listed, refusal
 from cocoeval_bridge.formats.coco_shapes import (
     Place,
     WrittenMask,
@@ -16,7 +16,7 @@ from cocoeval_bridge.formats.coco_shapes import (
     checked_keypoints,
     usual_point_count,
 )
-from cocoeval_bridge.formats.json_text import JsonText, WrittenId, distinct, float_rows, plain_id
+from cocoeval_bridge.formats.json_text import Distinct, JsonText, WrittenId, float_rows, plain_id
 from cocoeval_bridge.formats.mask_checks import checked_masks
 from cocoeval_bridge.formats.text import MAX_CLASSES, MAX_MAGNITUDE
 from cocoeval_bridge.formats.truth import MAX_ID, Truth
@@ -139,7 +139,8 @@ def _classes(written: Sequence[Category], name: str, findings: Findings) -> Clas
 def _rows_of(written: Sequence[WrittenId], ids: Sequence[ImageId], what: str, findings: Findings) -> Ints:
     """The row of each id among `ids`, or -1."""
     exact: dict[WrittenId, int] = {key: row for row, key in enumerate(ids)}
-    values, index = distinct(written)
+    values = Distinct()
+    index = values.places(written)
     loose = {} if all(value in exact for value in values) else {plain_id(key): row for key, row in exact.items()}
     if any(value not in exact and plain_id(value) in loose for value in values):
         findings.add("id-types", f"{what} ids are strings in one place and numbers in the other; they were joined.")
@@ -175,8 +176,7 @@ def _objects(
         return rows
 
     def masks_of(rows: Sequence[int]) -> Any:
-        texts = (JsonText(place(row), bytes(written[row].segmentation) or b"null") for row in rows)
-        source = [each.decode(WrittenMask, "A `segmentation` is a list of polygons, or RLE.") for each in texts]
+        source = _segmentations([written[row].segmentation or b"null" for row in rows], lambda row: place(rows[row]))
         return checked_masks(source, images.sizes[image[list(rows)]], lambda row: place(rows[row]), findings)
 
     lengths = np.array([len(each.bbox or ()) for each in written], np.int64)
@@ -219,6 +219,14 @@ def _objects(
         keypoints=keypoints,
         unlabelled=unlabelled,
     )
+
+
+def _segmentations(texts: Sequence[Any], place: Place) -> list[WrittenMask]:
+    remedy = "A `segmentation` is a list of polygons, or RLE."
+    try:
+        return JsonText("", b"[" + b",".join(texts) + b"]").decode(list[WrittenMask], remedy)
+    except InputError:  # one by one, for the place
+        return [JsonText(place(row), bytes(text)).decode(WrittenMask, remedy) for row, text in enumerate(texts)]
 
 
 def _has_mask(annotation: _Annotation) -> bool:

@@ -4,9 +4,11 @@ import codecs
 import gc
 import json
 import re
+import struct
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,8 @@ from cocoeval_bridge.formats.text import MAX_JSON_BYTES, read_bytes
 from cocoeval_bridge.segments import Floats, Ints
 
 WrittenId = int | float | str
+BATCH_BYTES = 100_000
+BETWEEN_OBJECTS = re.compile(rb"\}\s*,\s*\{")
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,21 @@ class JsonText:
             raise refusal("unreadable-file", f"{self.name} is not UTF-8 text. Save the file as UTF-8.") from None
         except msgspec.DecodeError as error:
             raise self._malformed(str(error)) from None
+
+    def decode_list(self, item: Any, remedy: str) -> Iterator[list[Any]]:
+        """A list of objects, a batch at a time, which keeps the Python objects few and in cache."""
+        decoder, view = msgspec.json.Decoder(list[item], strict=False), memoryview(self.data)
+        start = count = 0
+        with suppress(msgspec.MsgspecError, RecursionError, UnicodeDecodeError):
+            while start < len(view):
+                cut = BETWEEN_OBJECTS.search(self.data, start + BATCH_BYTES)
+                part = view[start : cut.start() + 1 if cut else None]
+                batch = decoder.decode(b"".join((b"[" if start else b"", part, b"]" if cut else b"")))
+                start, count = cut.end() - 1 if cut else len(view), count + len(batch)
+                yield batch
+        # A cut inside an item cannot decode. The whole text gives the rest then, or an error with its true place.
+        if start < len(view) or not view:
+            yield self.decode(list[item], remedy)[count:]
 
     def _malformed(self, reason: str) -> InputError:
         if b"\0" in self.data[:4]:
@@ -96,15 +115,24 @@ def float_rows(rows: Sequence[Sequence[float]], width: int) -> Floats:
 
     MessagePack writes each as one tag and eight bytes, which NumPy reads several times faster than it reads objects.
     """
-    row = np.dtype([("head", "V", len(msgspec.msgpack.encode([0] * width)) - width), ("cells", "u1, >f8", (width,))])
-    packed = msgspec.msgpack.encode(rows)
+    row, packed = _packed_row(width), msgspec.msgpack.encode(rows)
     return np.frombuffer(packed, row, offset=len(packed) - len(rows) * row.itemsize)["cells"]["f1"].astype(np.float64)
 
 
-def distinct(values: Sequence[Any]) -> tuple[list[Any], Ints]:
-    """The distinct values in order of first use, and each value's place among them."""
-    place = {value: index for index, value in enumerate(dict.fromkeys(values))}
-    return list(place), np.fromiter(map(place.__getitem__, values), np.int64, len(values))
+@cache
+def _packed_row(width: int) -> np.dtype[np.void]:
+    return np.dtype([("head", "V", len(msgspec.msgpack.encode([0] * width)) - width), ("cells", "u1, >f8", (width,))])
+
+
+class Distinct(dict[Any, int]):
+    """Numbers values in the order that they are first seen."""
+
+    def __missing__(self, value: Any) -> int:
+        self[value] = len(self)
+        return len(self) - 1
+
+    def places(self, values: Sequence[Any]) -> Ints:
+        return np.frombuffer(struct.pack(f"{len(values)}q", *map(self.__getitem__, values)), np.int64)
 
 
 def plain_id(written: WrittenId) -> int | str:

@@ -1,6 +1,7 @@
 """Masks as COCO files spell them, beside the runs that the engine works on."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -12,6 +13,7 @@ from cocoeval_bridge.masks import polygons, rle
 from cocoeval_bridge.masks.runs import Runs
 from cocoeval_bridge.segments import Bools, Floats, Ints, batches, offsets_of
 
+THREADS = 2
 BATCH_SIZE = {"polygons": 20_000, "string": 400_000, "counts": 400_000}
 
 
@@ -43,8 +45,8 @@ class Masks:
 
 def decode(source: Sequence[Segmentation], sizes: Ints) -> tuple[Masks, Bools]:
     """Masks on images of `sizes` (width, height), and which of them are damaged RLE."""
-    forms = np.array([_form(each) for each in source])
-    parts, order, damaged = [], [], np.zeros(len(source), bool)
+    forms = np.array([_form(each) for each in source], object)
+    jobs, order = [], []
     for form, batch_size in BATCH_SIZE.items():
         rows = np.flatnonzero(forms == form)
         items: list[Any] = [source[row] for row in rows.tolist()]
@@ -53,11 +55,13 @@ def decode(source: Sequence[Segmentation], sizes: Ints) -> tuple[Masks, Bools]:
         else:
             items = [item.counts for item in items]
             weights = list(map(len, items))
-        for batch in batches(offsets_of(weights), batch_size):
-            runs, damaged[rows[batch]] = _decode_batch(form, items[batch], sizes[rows[batch]])
-            parts.append(runs)
+        jobs += [(form, items[batch], sizes[rows[batch]]) for batch in batches(offsets_of(weights), batch_size)]
         order.append(rows)
-    runs, decoded = Runs.join(parts), np.concatenate(order)
+    with ThreadPoolExecutor(THREADS) as pool:  # NumPy works outside the interpreter's lock
+        parts = list((pool.map if len(jobs) > len(BATCH_SIZE) else map)(lambda job: _decode_batch(*job), jobs))
+    runs, decoded = Runs.join([runs for runs, _ in parts]), np.concatenate(order)
+    damaged = np.zeros(len(source), bool)
+    damaged[decoded] = np.concatenate([damaged[:0], *(faulty for _, faulty in parts)])
     in_order = (np.diff(decoded) > 0).all()
     return Masks(source, runs if in_order else runs.take(np.argsort(decoded))), damaged
 

@@ -122,14 +122,14 @@ def as_coco(shape, seed):
     if shape.task == "segm":
         labels["segmentation"] = own.reshape(count, 1, -1)
         encoded = coco_mask.frPyObjects(guessed.reshape(len(guessed), -1).tolist(), HEIGHT, WIDTH)
-        results = {"segmentation": [each | {"counts": each["counts"].decode()} for each in encoded]}
+        results |= {"segmentation": [each | {"counts": each["counts"].decode()} for each in encoded]}
     elif shape.task == "keypoints":
         seen = 2 * (rng.random((count, 17, 1)) < 0.7) * (rng.random((count, 1, 1)) < 0.7)
         labels |= {
             "keypoints": np.dstack([own * (seen > 0), seen]).reshape(count, -1),
             "num_keypoints": (seen > 0).sum(axis=(1, 2)),
         }
-        results = {"keypoints": np.dstack([guessed, np.ones((len(guessed), 17, 1))]).reshape(len(guessed), -1)}
+        results |= {"keypoints": np.dstack([guessed, np.ones((len(guessed), 17, 1))]).reshape(len(guessed), -1)}
     truth = {
         "info": {},
         "images": [
