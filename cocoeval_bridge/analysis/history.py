@@ -65,7 +65,7 @@ class History:
                     f"{name} has risen {rise:.0%} since epoch {lowest}, while the training loss went on falling."
                 )
         ap = self.total(AP).dropna() / len(self.columns(AP))
-        if (fall := ap.loc[self.best_epoch] - ap.iloc[-3:].median()) > MAP_FALL:
+        if (fall := ap.loc[self.best_epoch] - ap.loc[self.best_epoch :].iloc[-3:].median()) > MAP_FALL:
             signs.append(
                 f"mAP50-95 has fallen by {fall:.3f} since epoch {self.best_epoch}: deploy best.pt, not last.pt."
             )

@@ -1,6 +1,7 @@
 """Finding each prediction's class."""
 
 from collections.abc import Sequence
+from typing import get_args
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from cocoeval_bridge.formats.class_names import read_names
 from cocoeval_bridge.formats.evidence import Sightings, decisive
 from cocoeval_bridge.formats.truth import Truth
 from cocoeval_bridge.formats.written import Placed, Predictions
-from cocoeval_bridge.options import Options
+from cocoeval_bridge.options import CategoryIds, Options
 from cocoeval_bridge.segments import Ints
 
 COCO91 = [each for each in range(1, 91) if each not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
@@ -19,6 +20,7 @@ WORDING = {
     "zero-based": "the class index",
     "one-based": "the class index plus one",
     "coco91": "COCO's ids 1 to 90",
+    "after-placeholder": "the class index, not counting the empty first category",
     "named": "the categories that the file lists, by name",
 }
 TO_OVERTURN = 5  # sightings that it takes to overrule the reading that the format itself implies
@@ -38,7 +40,8 @@ def join_classes(
         if not findings.refused:
             findings.add(
                 "ambiguous-category-map",
-                f"{predictions.name}: its category ids ({listed(used)}) could be {' or '.join(fitting)}, and "
+                f"{predictions.name}: its category ids ({listed(used)}) could be "
+                f"{' or '.join(name for name in fitting if name in get_args(CategoryIds))}, and "
                 "the boxes do "
                 "not show which. Say so with --category-ids.",
             )
@@ -83,6 +86,8 @@ def _readings(
     if truth.format == "COCO JSON" and not options.pred_names:
         maps["as-written"] = {key: row for row, key in enumerate(classes.ids)}
     maps |= {"zero-based": dict(enumerate(targets)), "one-based": dict(enumerate(targets, 1))}
+    if "as-written" in maps and len(classes) > 1 and not (truth.objects.label == 0).any():
+        maps["after-placeholder"] = dict(enumerate(targets[1:]))  # Roboflow's COCO files start with an empty category
     if len(targets) == len(COCO91):
         maps["coco91"] = dict(zip(COCO91, targets, strict=True))
     elif options.category_ids == "coco91" and "as-written" in maps and set(classes.ids) <= set(COCO91):

@@ -1,9 +1,7 @@
 """COCO results JSON, such as Ultralytics' predictions.json."""
 
-import struct
 from collections.abc import Iterator
 from dataclasses import replace
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -14,7 +12,15 @@ from cocoeval_bridge.formats.coco_shapes import WrittenMask, check_boxes, check_
 from cocoeval_bridge.formats.coco_truth import Category, Image
 from cocoeval_bridge.formats.evidence import confident, sightings
 from cocoeval_bridge.formats.image_join import join_images
-from cocoeval_bridge.formats.json_text import Distinct, JsonText, WrittenId, collector_paused, float_rows, plain_id
+from cocoeval_bridge.formats.json_text import (
+    Distinct,
+    JsonText,
+    WrittenId,
+    collector_paused,
+    float_rows,
+    packed,
+    plain_id,
+)
 from cocoeval_bridge.formats.mask_checks import checked_masks
 from cocoeval_bridge.formats.text import MAX_MAGNITUDE, MAX_ROWS
 from cocoeval_bridge.formats.truth import Truth
@@ -119,11 +125,12 @@ class JsonPredictions:
             keys, names = [each.image_id for each in batch], [each.file_name for each in batch]
             if any(names):
                 keys = [pair if pair[1] else pair[0] for pair in zip(keys, names, strict=True)]
-            scores = np.frombuffer(struct.pack(f"{len(batch)}d", *[each.score for each in batch]))
+            scores = np.frombuffer(packed([each.score for each in batch]))
             parts.append((images.places(keys), categories.places([each.category_id for each in batch]), scores))
             own = [each.bbox for each in batch]
             boxes.append(float_rows(own, 4) if task == "bbox" or all(len(box or ()) == 4 for box in own) else None)
-            self.shapes += () if task == "bbox" else map(attrgetter(SHAPE_FIELDS[task]), batch)
+            if task != "bbox":
+                self.shapes += [each.segmentation if task == "segm" else packed(each.keypoints) for each in batch]
 
         self.key, category, self.scores = map(np.concatenate, zip(*parts, strict=True))
         self.keys = [

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from cocoeval_bridge.findings import Findings
-from cocoeval_bridge.formats.json_text import float_rows
+from cocoeval_bridge.formats.json_text import packed
 from cocoeval_bridge.formats.text import MAX_MAGNITUDE
 from cocoeval_bridge.masks.segmentations import Rle
 from cocoeval_bridge.segments import Floats
@@ -34,14 +34,14 @@ def usual_point_count(written: Sequence[Sequence[float]]) -> int:
     return max(counts, key=counts.__getitem__, default=0)
 
 
-def checked_keypoints(written: Sequence[Sequence[float]], count: int, place: Place, findings: Findings) -> Floats:
-    """[N, count, 3]. A row with another number of points is reported and stands as zeros."""
-    blank = (0.0,) * (3 * count)
+def checked_keypoints(written: Sequence[bytes], count: int, place: Place, findings: Findings) -> Floats:
+    """[N, count, 3] from `packed` rows. A row with another number of points is reported and stands as zeros."""
+    blank = packed((0.0,) * (3 * count))
     wrong = np.flatnonzero(np.fromiter(map(len, written), np.int64, len(written)) != len(blank))
-    message = f"`keypoints` must hold {len(blank)} numbers: x, y and a third value for each of {count} points."
+    message = f"`keypoints` must hold {3 * count} numbers: x, y and a third value for each of {count} points."
     findings.add_at("bad-keypoints", wrong, place, message)
     if len(wrong):
         written = [points if len(points) == len(blank) else blank for points in written]
-    points = float_rows(written, len(blank)).reshape(len(written), count, 3)
+    points = np.frombuffer(bytearray().join(written)).reshape(len(written), count, 3)
     check_magnitude(points, place, findings)
     return points

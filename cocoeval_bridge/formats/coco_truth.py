@@ -16,7 +16,7 @@ from cocoeval_bridge.formats.coco_shapes import (
     checked_keypoints,
     usual_point_count,
 )
-from cocoeval_bridge.formats.json_text import Distinct, JsonText, WrittenId, float_rows, plain_id
+from cocoeval_bridge.formats.json_text import Distinct, JsonText, WrittenId, float_rows, packed, plain_id
 from cocoeval_bridge.formats.mask_checks import checked_masks
 from cocoeval_bridge.formats.text import MAX_CLASSES, MAX_MAGNITUDE
 from cocoeval_bridge.formats.truth import MAX_ID, Truth
@@ -205,7 +205,7 @@ def _objects(
     )
     keypoints = unlabelled = None
     if options.task == "keypoints":
-        keypoints = checked_keypoints([each.keypoints or () for each in written], point_count, place, findings)
+        keypoints = checked_keypoints([packed(each.keypoints or ()) for each in written], point_count, place, findings)
         unlabelled = np.array([each.num_keypoints == 0 for each in written], bool)
         uncounted = missing("num_keypoints", "their labelled points were counted")
         unlabelled[uncounted] = ~(keypoints[uncounted, :, 2] > 0).any(axis=1)

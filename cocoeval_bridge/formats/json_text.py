@@ -110,6 +110,11 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+def packed(values: Sequence[float]) -> bytes:
+    """As float64s, in a quarter of the memory that Python's floats take."""
+    return struct.pack(f"{len(values)}d", *values)
+
+
 def float_rows(rows: Sequence[Sequence[float]], width: int) -> Floats:
     """[N, width] from rows of exactly `width` Python floats.
 

@@ -19,16 +19,22 @@ def check_letterbox(name: str, found: Detections, truth: Truth, findings: Findin
     """Refuse, and say so, if undoing a letterbox puts the detections on the objects far better than they lie."""
     rows = confident(found.scores, truth.objects, SAMPLE)
     image, boxes = found.image[rows], found.boxes[rows]
-    seen = sightings(truth.objects, rows, image, boxes)
+    objects = truth.objects.take(np.flatnonzero(np.isin(truth.objects.image, image)))
+    seen = sightings(objects, rows, image, boxes)
     needed = 1.3 * (seen.overlap**2).sum() + 2
-    for size, gain, pad in _letterboxes(truth.images.sizes, image) if needed < seen.examined else ():
+
+    def fit(gain: Floats, pad: Floats) -> float:
         undone = np.hstack([boxes[:, :2] - pad, boxes[:, 2:]]) / gain
-        if (sightings(truth.objects, rows, image, undone).overlap ** 2).sum() > max(needed, 0.15 * seen.examined):
+        return float((sightings(objects, rows, image, undone).overlap ** 2).sum())
+
+    if needed < seen.examined:
+        best, size = max((fit(gain, pad), size) for size, gain, pad in _letterboxes(truth.images.sizes, image))
+        if best > max(needed, 0.15 * seen.examined):
             return _refuse(name, "boxes", size, "8.3.168 to 8.3.180", findings)
 
-    if found.keypoints is None or truth.objects.keypoints is None or len(seen) < 3:
+    if found.keypoints is None or objects.keypoints is None or len(seen) < 3:
         return False
-    points, target = found.keypoints[seen.detection, :, :2], truth.objects.keypoints[seen.object]
+    points, target = found.keypoints[seen.detection, :, :2], objects.keypoints[seen.object]
     labelled = target[..., 2] > 0
 
     def typical_error(guess: Floats) -> float:

@@ -29,7 +29,6 @@ from cocoeval_bridge.segments import Bools, Ints
 
 SCORED_BOX = BOX_COLUMNS + 1
 COCO_POSE = (17, 3)
-LARGEST_FRACTION = 4  # boxes may overhang the image, but not by this much
 
 
 class TextPredictions:
@@ -179,8 +178,10 @@ def _with_score_last(rows: Rows) -> Rows:
 
 
 def _check_range(rows: Rows, found: Detections, sizes: Ints, findings: Findings) -> None:
-    outside = np.abs(found.boxes.reshape(-1, 2, 2)) > LARGEST_FRACTION * sizes[:, None]
+    # A box may overhang its image several times over; pixels are far larger, or are so in most rows.
+    far, absurd = (np.abs(found.boxes.reshape(-1, 2, 2)) > factor * sizes[:, None] for factor in (3, 30))
+    outside = np.unique(np.flatnonzero(far if far.sum() > len(far) / 2 else absurd) // 4)
     message = "coordinates look like pixels. Text rows hold fractions of the image's width and height."
-    findings.add_at("out-of-range", np.unique(np.flatnonzero(outside) // 4), rows.place, message)
+    findings.add_at("out-of-range", outside, rows.place, message)
     negative = np.flatnonzero((found.boxes[:, 2] < 0) | (found.boxes[:, 3] < 0))
     findings.add_at("negative-size", negative, rows.place, "the box has a negative width or height. Fix the row.")

@@ -39,6 +39,8 @@ def _evaluate(truth: bytes | str, results: bytes | str, task: str, params: dict[
     evaluation = COCOeval(labels, labels.loadRes(results) if isinstance(results, str) else _load(labels, results), task)
     for name, value in params.items():
         setattr(evaluation.params, name, np.array(value) if name == "kpt_oks_sigmas" else value)
+    for name in ("imgIds", "catIds"):  # as objects they stay Python's own numbers, which hash and compare faster
+        setattr(evaluation.params, name, np.array(getattr(evaluation.params, name), object))
     evaluation.evaluate()
     evaluation.accumulate()
     return {name: evaluation.eval[name] for name in ("precision", "recall", "scores")}

@@ -20,6 +20,7 @@ RANDOM = Rule(
 "at the cause."),
     (), is_mistake=False,
 )  # fmt: skip
+NO_VALUE = "the function returned NaN or -1 where there is an object to find"
 BASIC = ("perfect-hit",)
 # What the other evaluators leave open, or leave to the detector.
 UNSPECIFIED = (
@@ -59,7 +60,8 @@ class Check:
                 "fix that first."
             )
         if self.is_fault:
-            return f"{self.name}: {self.observed}."
+            hint = " If it takes NumPy arrays, pass --numpy." if "Tensor" in self.observed else ""
+            return f"{self.name}: {self.observed}.{hint}"
         kind = f" That is not COCO's rule but a convention: {self.rule.convention}." if self.rule.convention else ""
         return f"{self.name}: the function {self.rule.broken}.{kind}\nSeen: {self.observed}.\nFix: {self.rule.fix}"
 
@@ -92,7 +94,7 @@ class Examination:
         if scene is None:
             return Check(rule, True)
         failed = Check(rule, False, observed, scene)
-        if rule.name in self.diagnosis or failed.is_fault:
+        if rule.name in self.diagnosis or (failed.is_fault and not (observed == NO_VALUE and self.diagnosis)):
             return failed
         if self.diagnosis and rule.holds(self.score):
             return Check(rule, True)
@@ -148,7 +150,7 @@ class Examination:
         if call.fault or call.answer is None:
             return f"the function {call.fault}"
         if call.answer.value is None:
-            return "the function returned NaN or -1 where there is an object to find"
+            return NO_VALUE
         diff = compare_answer(_official(scene), call.answer, self.candidate.options.atol)
         headline = (
             each for each in diff.disagreements if each.quantity == call.answer.headline and each.class_name is None

@@ -1,0 +1,74 @@
+"""The real runs and the input cases in ../shared, with their given numbers."""
+
+import json
+
+import pytest
+from support import SHARED
+
+import cocoeval_bridge as cb
+from cocoeval_bridge.options import Options
+from cocoeval_bridge.workflows.score import stats_sized_otherwise
+
+
+def cases(pattern):
+    found = [
+        pytest.param(path.parent, case, id=case["name"])
+        for path in sorted(SHARED.glob(pattern))
+        for case in json.loads(path.read_text())["cases"]
+    ]
+    return found or [pytest.param(None, None, marks=pytest.mark.skip(reason="../shared is not here"))]
+
+
+@pytest.mark.parametrize(("folder", "case"), cases("data/*/expected.json"))
+def test_real_runs_agree_and_give_their_official_numbers(folder, case, cli, monkeypatch):
+    monkeypatch.chdir(folder)
+    ran = cli("verify", case["gt"], case["pred"], "--task", case["task"], *case.get("args", ()), "--json")
+    assert (ran.status, ran.json["verdict"], ran.json["cells"]["differing"]) == (0, "agree", 0)
+    assert ran.json["official"] == ran.json["engine"] == pytest.approx(case["official"], abs=1e-12)
+    assert ran.json["counts"] == {key: case[key] for key in ("images", "objects", "detections")}
+    if "official_with_pred_bbox" in case:
+        run = cb.load(case["gt"], case["pred"], task=case["task"])
+        assert stats_sized_otherwise(run, Options()) == pytest.approx(case["official_with_pred_bbox"], abs=1e-12)
+
+
+@pytest.mark.parametrize(("folder", "case"), cases("inputs/cases.json"))
+def test_input_cases(folder, case, cli):
+    ran = cli("verify", folder / case["gt"], folder / case["pred"], *case["args"], "--json")
+    assert "DOWNLOAD_KEY_RAN" not in ran.out + ran.err
+    if case["expect"] == "refuse":
+        assert (ran.status, list(ran.json)) == (2, ["findings"])
+        assert all(text in ran.err for text in case["mentions"])
+    else:
+        assert ran.status == 0
+        assert ran.json["official"]["AP"] == pytest.approx(case["AP"], abs=1e-9)
+
+
+def test_a_darknet_export_reads_without_its_yaml_and_its_other_class_order_is_caught(data):
+    folder = data / "voc100-cvat-darknet"
+    assert cb.score(cb.load(folder / "obj.data", folder / "detections_obj_order")).stats["AP"] == pytest.approx(
+        0.346958, abs=1e-6
+    )
+    with pytest.raises(cb.InputError, match="--pred-names"):
+        cb.load(folder / "data.yaml", folder / "detections")
+
+
+def test_the_published_tooth_number_is_explained(data):
+    folder = data / "committed-tooth"
+    explanation = cb.explain(cb.load(folder / "data.yaml", folder / "runs/detect/val"), "ultralytics@8.3.100", "0.6444")
+    assert abs(explanation.remainder) < 5e-4
+    assert explanation.start + sum(step.delta for step in explanation.steps) == pytest.approx(
+        0.6348354875849376, abs=1e-12
+    )
+
+
+@pytest.mark.parametrize(("convention", "published"), [("voc12", 0.2457), ("voc07", 0.2684)])
+def test_the_textbook_example(data, convention, published):
+    folder = data / "padilla-worked-example"
+    result = cb.score(cb.load(folder / "gt.json", folder / "predictions.json"), convention=convention, iou=0.3)
+    assert round(result.stats["AP"], 4) == published
+
+
+def test_a_real_training_history(data):
+    history = cb.history(data / "committed-tooth/runs/detect/train")
+    column = history.table["metrics/mAP50-95(B)"]
+    assert column[history.best_epoch] == column.max() and history.last_epoch == len(column)

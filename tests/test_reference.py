@@ -1,0 +1,88 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from devtools import hurtful
+from support import assert_same_arrays, workload
+
+import cocoeval_bridge as cb
+from cocoeval_bridge.options import Options
+from cocoeval_bridge.reference import official, shards
+from cocoeval_bridge.reference.official import official_result
+
+
+@pytest.mark.parametrize("task", ["bbox", "segm", "keypoints"])
+def test_sharded_plain_and_textbook_are_equal(task):
+    for seed in range(40):
+        truth, results, loading, scoring = hurtful.make(seed, task)
+        run, grid = cb.load(truth, results, **loading), Options.of(scoring).grid(task)
+        expected = hurtful.textbook(truth, results, task, loading.get("sigmas"), **scoring).eval
+        assert_same_arrays(official_result(run, grid, "sharded"), expected)
+        assert_same_arrays(official_result(run, grid, "plain"), expected)
+
+
+@pytest.mark.parametrize("classes", [1, 7])
+def test_worker_processes_give_the_textbook_result(classes, monkeypatch):
+    monkeypatch.setattr(official, "WORTH_WORKERS", 0)
+    monkeypatch.setattr(official, "worker_count", lambda: 3)
+    truth, results = workload(classes=classes)
+    run = cb.load(truth, results)
+    assert len(shards.plan(run, Options().grid("bbox"), 3)) >= 3
+    for mode in ("sharded", "plain"):
+        assert_same_arrays(official_result(run, mode=mode), hurtful.textbook(truth, results).eval)
+
+
+@pytest.fixture(scope="module")
+def long_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("long")
+    for name, content in zip(
+        ("gt.json", "dt.json"), workload(images=60, classes=1, objects=300, detections=300, even=True), strict=True
+    ):
+        (folder / name).write_text(json.dumps(content))
+    return folder
+
+
+@pytest.fixture
+def at_work(long_run):
+    """A `verify` process and its workers, once they have started."""
+    command = [sys.executable, "-m", "cocoeval_bridge", "verify", "gt.json", "dt.json", "--max-dets", "300"]
+    with subprocess.Popen(command, cwd=long_run, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        while not (workers := psutil.Process(process.pid).children()) or workers[0].cpu_times().user < 0.5:
+            assert process.poll() is None
+            time.sleep(0.05)
+        yield process, psutil.Process(process.pid).children()
+        process.kill()
+
+
+def test_a_dead_worker_ends_the_run_with_no_verdict(at_work, cache_folder):
+    process, workers = at_work
+    workers[0].kill()
+    out, err = process.communicate(timeout=120)
+    assert (process.returncode, out) == (2, "")
+    assert "worker ended" in err and "Traceback" not in err
+    assert not any(each.is_running() for each in workers) and not list(cache_folder.iterdir())
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
+def test_ctrl_c_ends_the_workers_too(at_work):
+    process, workers = at_work
+    process.send_signal(signal.SIGINT)
+    out, err = process.communicate(timeout=120)
+    assert (process.returncode, out) == (130, "")
+    assert "Interrupted" in err and "Traceback" not in err
+    assert not any(each.is_running() for each in workers)
+
+
+def test_a_script_needs_no_main_guard_and_its_folder_is_not_imported(tmp_path):
+    for name, content in zip(("gt.json", "dt.json"), workload(images=120), strict=True):
+        (tmp_path / name).write_text(json.dumps(content))
+    (tmp_path / "msgspec.py").write_text("raise SystemExit('imported from the data folder')")
+    script = tmp_path / "code" / "check.py"
+    script.parent.mkdir()
+    script.write_text("import cocoeval_bridge as cb\nprint(cb.verify(cb.load('gt.json', 'dt.json')).verdict)\n")
+    assert subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True).stdout == "agree\n"
