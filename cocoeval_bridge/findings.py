@@ -20,7 +20,7 @@ NOTES = (
     "appended-run", "bbox-sizes-differ", "boxes-look-normalised", "boxes-look-xyxy", "cap-cuts-matches",
     "class-imbalance", "confidence-floor", "default-sigmas", "difficult-objects", "few-images", "few-objects",
     "ignore-field", "little-overlap", "missing-labels", "orphan-labels", "partial-coverage", "train-is-val",
-    "train-val-overlap",
+    "train-val-overlap", "zeroed-keypoints",
 )  # fmt: skip
 REFUSALS = (
     "ambiguous-category-map", "ambiguous-image", "ambiguous-score-column", "ambiguous-split", "bad-dataset",
@@ -90,7 +90,7 @@ def listed(items: Iterable[object], total: int | None = None, shown: int = PLACE
 
 def counted(count: int, noun: str) -> str:
     """'1 image', '2,000 images'."""
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('s', 'x', 'ch')) else 's'}"
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('ss', 'x', 'tch')) else 's'}"
 
 
 class Findings:

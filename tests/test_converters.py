@@ -332,7 +332,8 @@ def test_pascal_voc(shapes, voc):
 
 
 def test_a_difficult_object_need_not_be_found(shapes, voc):
-    extra = "<object><name>disc</name><difficult>1</difficult><bndbox><xmin>0</xmin><ymin>0</ymin><xmax>2</xmax><ymax>2</ymax></bndbox></object>"
+    box = "<bndbox><xmin>0</xmin><ymin>0</ymin><xmax>2</xmax><ymax>2</ymax></bndbox>"
+    extra = f"<object><name>disc</name><difficult>1</difficult>{box}</object>"
     before = cb.score(cb.load(voc, shapes.json), convention="voc12").stats["AP"]
     edit(voc / "Annotations/001.xml", lambda text: text.replace("</annotation>", extra + "</annotation>"))
     assert_clean(voc, shapes.json, saying="difficult-objects")

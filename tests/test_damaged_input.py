@@ -64,7 +64,8 @@ odd_values = st.sampled_from(
         {"size": [1], "counts": 3},
     ]
 )
-XML = "<annotation><size><width>9</width><height>9</height></size><object><name>a</name><bndbox>{}</bndbox></object></annotation>"
+XML = "<annotation><size><width>9</width><height>9</height></size>"
+XML += "<object><name>a</name><bndbox>{}</bndbox></object></annotation>"
 
 
 @pytest.fixture(scope="module")
@@ -151,7 +152,7 @@ def test_yaml_aliases_and_nesting_are_limited(shapes):
     laughs = "a0: &a0 [x, x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 12))
     assert_refused("over-limit", shapes.write("data.yaml", laughs), [], mentions=["aliases"])
     assert_refused("over-limit", shapes.write("data.yaml", "names: " + "[" * 30 + "]" * 30), [])
-    with pytest.raises(cb.InputError, match="nesting|levels"):
+    with pytest.raises(cb.InputError, match=r"nesting|levels"):
         cb.load(shapes.write("data.yaml", "names: " + "[" * 50_000))
     assert_refused("over-limit", shapes.write("data.yaml", "val: images\nnc: 99999999999"), [])
 

@@ -1,5 +1,7 @@
 """Our RLE and polygon code against pycocotools', and the refusals that protect its C code."""
 
+import json
+
 import numpy as np
 import pytest
 from devtools import hurtful
@@ -113,6 +115,13 @@ def test_both_numbers_are_given_where_a_bbox_would_change_the_sizes(task):
     )
 
 
+def test_keypoints_written_at_the_origin_are_noted():
+    truth, results = workload(task="keypoints")
+    assert "zeroed-keypoints" not in codes(cb.load(truth, results, task="keypoints"))
+    results = [each | {"keypoints": [0] * 15 + each["keypoints"][15:]} for each in results]
+    assert "zeroed-keypoints" in codes(cb.load(truth, results, task="keypoints"))
+
+
 def test_a_wrong_number_of_points_is_refused():
     truth, results = workload(task="keypoints")
     assert_refused("bad-keypoints", truth, results, task="keypoints", sigmas=[0.1, 0.2], mentions=["2 sigmas for 17"])
@@ -135,8 +144,6 @@ def yolo_task(request, tmp_path):
 
 
 def test_yolo_masks_and_poses_verify_convert_and_explain(yolo_task, cli, tmp_path):
-    import json
-
     task, *inputs = yolo_task
     assert f"--task {task} verifies them" in cli("score", *inputs).out
     run = cb.load(*inputs, task=task)

@@ -57,6 +57,7 @@ def test_intervals_are_seeded_and_narrow_with_more_images(shapes, cli):
     assert first["bootstrap"]["ties"] is None
     larger = cb.load(*with_images_repeated(shapes.as_coco(), shapes.results(), list(range(1, 21)) * 16))
     assert np.ptp(cb.verify(larger, bootstrap=60).uncertainty.summary["AP"]) == pytest.approx((high - low) / 4, rel=0.4)
+    assert SHAPES_AP - low > high - SHAPES_AP  # AP reads high on 48 objects
 
 
 def test_the_range_that_tied_scores_allow(shapes):
@@ -149,7 +150,7 @@ def test_a_claim_holds_if_the_official_number_rounds_to_it(shapes, cli, claim, s
 def test_a_failed_claim_gives_the_gap_and_the_convention(shapes, cli):
     other = cb.score(cb.load(*shapes.pair), convention="yolov5").stats["AP"]
     out = cli("verify", *shapes.pair, "--expect", f"AP={other:.4f}").out
-    assert f"{SHAPES_AP - round(other, 4):+.6f} from the claim" in out and "give it: yolov5" in out
+    assert f"{SHAPES_AP - round(other, 4):+.6f} from the claim" in out and "can: yolov5" in out
 
 
 @pytest.fixture

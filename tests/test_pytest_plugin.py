@@ -96,7 +96,7 @@ def test_the_ini_file_a_record_and_a_refusal(project):
     project.runpytest_subprocess().assert_outcomes(passed=13)
     project.runpytest_subprocess("test_own.py").assert_outcomes(passed=1)
     edit(project.path / "shapes/labels/val/001.txt", lambda text: text + "0 0.5 0.5 0.1 0.1\n")
-    project.runpytest_subprocess().stdout.fnmatch_lines(["*FAILED*record[[]labels[]]*", "*2 failed, 11 passed*"])
+    project.runpytest_subprocess().stdout.fnmatch_lines(["*FAILED*record[[]labels[]]*", "*2 failed, 10 passed*"])
     edit(project.path / "shapes/labels/val/001.txt", lambda text: text + "0 0.5\n")
     project.runpytest_subprocess().stdout.fnmatch_lines(["*FAILED*input[[]corrupt-row[]]*"])
 

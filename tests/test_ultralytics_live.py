@@ -119,7 +119,8 @@ def test_unrecognised_internals_fall_back_to_the_saved_files(trained, monkeypatc
 WATCH = """
 import os, sys
 def watch(event, arguments):
-    if event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname") or (event == "subprocess.Popen" and "install" in str(arguments[1])):
+    installs = event == "subprocess.Popen" and "install" in str(arguments[1])
+    if installs or event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname"):
         print(event, arguments[:2], file=open(os.environ["WATCH_LOG"], "a"))
         raise OSError("blocked by the test")
 sys.addaudithook(watch)

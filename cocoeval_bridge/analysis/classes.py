@@ -42,7 +42,7 @@ def size_table(sized: Result) -> pd.DataFrame:
     """Objects, AP and AR in each size range."""
     assert sized.matches is not None
     rows = [
-        {"from px²": area.low, "to px²": area.high, "objects": counts.sum()}
+        {"from px²": area.low, "to px²": area.high if area.high < ALL_AREAS.high else np.nan, "objects": counts.sum()}
         | {name: sized.mean(Statistic(recall, area=area.name)) for name, recall in (("AP", False), ("AR", True))}
         for area, counts in zip(sized.grid.areas, sized.matches.counts, strict=True)
     ]

@@ -33,7 +33,10 @@ def reading(
 
     if errors["AP cost"].max() > 0:
         worst = errors["AP cost"].idxmax()
-        lines.append(f"The costliest error is '{worst}': fixing it alone would add {errors['AP cost'].max():.3f} AP.")
+        lines.append(
+            f"The costliest error is '{worst}': fixing it alone would add {errors['AP cost'].max():.3f} AP at "
+            "the threshold."
+        )
     common = classes[classes["objects"] >= ENOUGH_OBJECTS]
     which = (
         f"class with {ENOUGH_OBJECTS} or more objects" if 1 < len(common) < (classes["objects"] > 0).sum() else "class"

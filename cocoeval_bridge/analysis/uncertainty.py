@@ -1,35 +1,47 @@
-"""How far a number could move: with another sample of images, and with another order of tied scores."""
+"""How far a number could move with another sample of images.
+
+AP reads high on few objects, because its envelope keeps every lucky stretch of the curve. Resampling with replacement
+sees little of that, so the bias is measured apart: it goes as one over the root of the size, and half samples show it.
+"""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
 
-from cocoeval_bridge.engine.replay import Resampler, ap_of_outcomes
+from cocoeval_bridge.analysis.ties import TieRange, tie_range
+from cocoeval_bridge.engine.replay import Resampler
 from cocoeval_bridge.result import Result
 from cocoeval_bridge.run import Run
 from cocoeval_bridge.segments import Floats
 
 Interval = tuple[float, float]
 LEVEL = 0.95
-SHUFFLES = 10
+HALVINGS = 15
+LEAST_PRESENCE = 0.9  # a class on one or two images is absent from more resamples than this allows
 
 
 @dataclass(frozen=True)
-class Replicates:
-    """Resamples of one run. Runs on the same images with the same seed get the same resamples, so they pair."""
+class Spread:
+    """One number over the resamples. Runs on the same images with the same seed get the same ones, so they subtract."""
 
-    names: Sequence[str]
-    summary: Floats  # [replicates, statistics]
-    class_ap: Floats  # [replicates, classes], NaN where a resample lacks the class
+    estimate: float  # NaN where undefined
+    replicates: Floats
+    bias: float
 
+    def __sub__(self, other: "Spread") -> "Spread":
+        return Spread(self.estimate - other.estimate, self.replicates - other.replicates, self.bias - other.bias)
 
-@dataclass(frozen=True)
-class TieRange:
-    shuffled: Interval  # the least and greatest AP over the given and some random image orders
-    bounds: Interval  # no image order gives an AP outside these
+    def interval(self, lowest: float = 0) -> Interval | None:
+        """The normal 95% interval, stretched on one side by the bias; None where too few images bear on it."""
+        values = self.replicates[~np.isnan(self.replicates)]
+        if np.isnan(self.estimate) or len(values) < max(2, LEAST_PRESENCE * len(self.replicates)):
+            return None
+        reach = NormalDist().inv_cdf(0.5 + LEVEL / 2) * values.std(ddof=1)
+        low, high = self.estimate - max(self.bias, 0) - reach, self.estimate - min(self.bias, 0) + reach
+        return float(max(low, lowest)), float(min(high, 1))
 
 
 @dataclass(frozen=True)
@@ -41,69 +53,29 @@ class Uncertainty:
     ties: TieRange | None  # None if image order cannot move AP
 
 
-def resample(run: Run, result: Result, count: int, seed: int, progress: Callable[[float], None]) -> Replicates:
+def resample(
+    run: Run, result: Result, count: int, seed: int, progress: Callable[[float], None]
+) -> tuple[dict[str, Spread], list[Spread]]:
+    """The spread of each summary number, and of each class's AP."""
     resampler, rng, images = Resampler(run, result), np.random.default_rng(seed), len(run.images)
-    summary, class_ap = np.zeros((count, len(resampler.statistics))), np.zeros((count, len(result.classes)))
+    whole = resampler.class_values(np.ones(images, np.int64))
+    summary, class_ap = np.zeros((count, len(whole))), np.zeros((count, len(result.classes)))
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # a size range may be empty in a resample
+        warnings.simplefilter("ignore", RuntimeWarning)  # a class or a size may be absent from a resample
+        sides = [rng.permutation(images) % 2 for _ in range(HALVINGS)]
+        halves = np.nanmean([resampler.class_values(copies) for side in sides for copies in (side, 1 - side)], axis=0)
+        bias = (halves - whole) / (np.sqrt(2) - 1)
+        summary_bias, class_bias = np.nan_to_num(np.nanmean(bias, axis=1)), np.nan_to_num(bias[0])
         for replicate in range(count):
             values = resampler.class_values(np.bincount(rng.integers(images, size=images), minlength=images))
             summary[replicate], class_ap[replicate] = np.nanmean(values, axis=1), values[0]
             progress((replicate + 1) / count)
-    return Replicates(list(resampler.statistics), summary, class_ap)
-
-
-def interval(estimate: float | None, replicates: Floats, lowest: float = 0) -> Interval | None:
-    """The 95% interval; None where the estimate or nearly all replicates are undefined."""
-    values = replicates[~np.isnan(replicates)]
-    if estimate is None or np.isnan(estimate) or len(values) < 2:
-        return None
-    reach = NormalDist().inv_cdf(0.5 + LEVEL / 2) * values.std(ddof=1)
-    return float(max(estimate - reach, lowest)), float(min(estimate + reach, 1))
+    estimates = np.array([result.stats[name] for name in resampler.statistics], np.float64)
+    by_name = dict(zip(resampler.statistics, map(Spread, estimates, summary.T, summary_bias), strict=True))
+    return by_name, list(map(Spread, whole[0], class_ap.T, class_bias))
 
 
 def uncertainty(run: Run, result: Result, count: int, seed: int, progress: Callable[[float], None]) -> Uncertainty:
-    replicates = resample(run, result, count, seed, progress)
-    summary = {
-        name: interval(result.stats[name], column)
-        for name, column in zip(replicates.names, replicates.summary.T, strict=True)
-    }
-    by_class = list(map(interval, result.class_stats()["AP"], replicates.class_ap.T))
-    return Uncertainty(count, seed, dict.fromkeys(result.stats) | summary, by_class, tie_range(run, result, seed))
-
-
-def tie_range(run: Run, result: Result, seed: int) -> TieRange | None:
-    """COCOeval takes equal scores in order of image id, so renaming images can change its number."""
-    matches, found, official = result.matches, run.detections, result.stats["AP"]
-    if matches is None or official is None:
-        return None
-    ranked, pooled = matches.ranked, int(not result.grid.class_agnostic)
-    label, scores, image = found.label[ranked] * pooled, found.scores[ranked], found.image[ranked]
-    tie = np.cumsum((np.diff(label, prepend=-1) != 0) | (np.diff(scores, prepend=np.inf) != 0))
-    later_image = (np.diff(tie, prepend=0) == 0) & (np.diff(image, prepend=0) != 0)
-    to_find = np.bincount(run.objects.label[matches.counts[0]] * pooled, minlength=len(result.classes))
-    outcomes = [(each.true_positive[ranked], each.false_positive[ranked]) for each in map(matches.at, result.grid.iou)]
-    movable = np.flatnonzero(np.bincount(tie, later_image)[tie])
-
-    def ordered_by(key: np.ndarray) -> np.ndarray:
-        order = np.arange(len(ranked))
-        order[movable] = movable[np.argsort(tie[movable] * (len(run.images) + 2) + key[movable], kind="stable")]
-        return order
-
-    def ap(orders: Sequence[np.ndarray]) -> float:
-        kept = (order[(hit | false)[order]] for order, (hit, false) in zip(orders, outcomes, strict=True))
-        values = [
-            ap_of_outcomes(label[rows], scores[rows], hit[rows], to_find) or 0
-            for rows, (hit, _) in zip(kept, outcomes, strict=True)
-        ]
-        return float(np.mean(values))
-
-    low, high = ap([ordered_by(hit) for hit, _ in outcomes]), ap([ordered_by(~hit) for hit, _ in outcomes])
-    if high - low < 1e-12:
-        return None
-    rng = np.random.default_rng(seed)
-    shuffled = [
-        official,
-        *(ap([ordered_by(rng.permutation(len(run.images))[image])] * len(outcomes)) for _ in range(SHUFFLES)),
-    ]
-    return TieRange((min(shuffled), max(shuffled)), (min(low, official), max(high, official)))
+    by_name, by_class = resample(run, result, count, seed, progress)
+    summary = dict.fromkeys(result.stats) | {name: each.interval() for name, each in by_name.items()}
+    return Uncertainty(count, seed, summary, [each.interval() for each in by_class], tie_range(run, result, seed))

@@ -11,6 +11,7 @@ from cocoeval_bridge.run import Run
 from cocoeval_bridge.segments import Floats, Ints, rows_by_key
 
 MASK_RATIO = 4
+PROBES = np.array([[-1, 0], [1, 0], [0, -1], [0, 1]])
 
 
 def as_trainer_sees(run: Run, input_size: int) -> Run:
@@ -22,14 +23,15 @@ def as_trainer_sees(run: Run, input_size: int) -> Run:
         rows = rows[~run.objects.crowd[rows]]
         size = run.images.sizes[image]
         cell = MASK_RATIO * size.max() / input_size
-        centres = [
-            np.minimum((np.arange(np.ceil(side / cell)) + 0.5) * cell, side - 1).astype(np.int64) for side in size
-        ]
-        owner = np.full((len(centres[1]), len(centres[0])), -1)
+        x, y = ((np.arange(np.ceil(side / cell)) + 0.5) * cell for side in size)
+        # A cell is set if the label touches its two middle input pixels, so four points around its centre stand for it.
+        across = (x + PROBES[:, :1] * cell / MASK_RATIO).clip(0, size[0] - 1).astype(np.int64)
+        down = (y + PROBES[:, 1:] * cell / MASK_RATIO).clip(0, size[1] - 1).astype(np.int64)
+        owner = np.full((len(y), len(x)), -1)
         for row in rows[np.argsort(-masks.runs.area[rows], kind="stable")]:
             columns, lines = _cells_around(masks.runs.boxes[row], cell, owner.shape)
-            pixels = centres[0][columns] * size[1] + centres[1][lines, None]
-            owner[lines, columns][_covers(masks.runs, row, pixels)] = row
+            pixels = across[:, None, columns] * size[1] + down[:, lines, None]
+            owner[lines, columns][_covers(masks.runs, row, pixels).any(axis=0)] = row
         for row in rows:
             columns, lines = _cells_around(masks.runs.boxes[row], cell, owner.shape)
             source[row] = _enlarged(owner[lines, columns] == row, columns, lines, cell, size)

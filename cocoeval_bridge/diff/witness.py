@@ -32,7 +32,7 @@ class Witness:
     candidate: Candidate
     disagreement: Disagreement | None
     fault: str | None
-    is_minimal: bool  # False if the time ran out first
+    title: str
 
     @property
     def boxes(self) -> int:
@@ -54,9 +54,8 @@ class Witness:
                 lines.append(f"  {kind:<9}  {where}  xyxy [{', '.join(f'{each:g}' for each in corners)}]  {detail}")
         if len(lines) > LISTED:
             lines[LISTED - 2 : -1] = [f"  ... {len(lines) - LISTED + 1} more"]
-        title = "Smallest input found" if self.is_minimal else "Smallest input found in the time allowed"
         size = f"{counted(self.boxes, 'box')} on {counted(len(run.images), 'image')}"
-        return "\n".join([f"{title} ({size}):", *lines, f"  -> {self.outcome}"])
+        return "\n".join([f"{self.title} ({size}):", *lines, f"  -> {self.outcome}"])
 
 
 def classes_apart(candidate: Candidate, run: Run, official: Result) -> Diff:
@@ -97,10 +96,17 @@ def find_witness(
         alone = _occupied(_of_classes(run, np.array([list(run.classes.names).index(suspect)])))
         run = alone if shows_it(alone) else run
     run = _shrunk(run, shows_it)
-    final = candidate(run)
-    diff = final.answer and compare_answer(official_result(run, grid), final.answer, atol)
+    return witness_as_it_is(
+        candidate, run, call, "Smallest input found" + " in the time allowed" * (time.monotonic() > deadline)
+    )
+
+
+def witness_as_it_is(candidate: Candidate, run: Run, call: Call, title: str = "An input that shows it") -> Witness:
+    """`call` is what was first seen: a fault, or else a disagreement."""
+    final, options = candidate(run), candidate.options
+    diff = final.answer and compare_answer(official_result(run, options.grid(run.task)), final.answer, options.atol)
     worst = diff.disagreements[0] if diff and diff.disagreements else None
-    return Witness(run, candidate, worst, call.fault and final.fault, time.monotonic() <= deadline)
+    return Witness(run, candidate, worst, call.fault and final.fault, title)
 
 
 def _shrunk(run: Run, shows_it: Callable[[Run], bool]) -> Run:

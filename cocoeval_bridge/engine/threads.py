@@ -7,7 +7,8 @@ from typing import TypeVar
 import torch
 
 MOST_THREADS = 4  # beyond this they wait for the interpreter
-_Item, _Outcome = TypeVar("_Item"), TypeVar("_Outcome")
+_Item = TypeVar("_Item")
+_Outcome = TypeVar("_Outcome")
 
 
 def thread_count(device: torch.device) -> int:

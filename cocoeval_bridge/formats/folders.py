@@ -30,7 +30,6 @@ IMAGE_SUFFIXES = frozenset(
         ".webp",
     ]
 )
-SKIPPED_FOLDERS = ("__MACOSX", "runs")
 MAX_FOLDER_DEPTH = 40
 
 
@@ -71,12 +70,18 @@ def files_under(folder: Path, suffixes: Collection[str]) -> list[str]:
             raise refusal("over-limit", f"{folder} has folders nested more than {MAX_FOLDER_DEPTH} deep.")
         for entry in entries(current):
             if entry.is_dir():
-                if entry.name not in SKIPPED_FOLDERS:
+                if not _is_clutter(entry):
                     yield from walk(f"{current}/{entry.name}", (*above, real))
             elif split_suffix(entry.name)[1] in suffixes:
                 yield f"{current}/{entry.name}"
 
     return list(walk(absolute(folder).as_posix(), ()))
+
+
+def _is_clutter(folder: os.DirEntry[str]) -> bool:
+    """An archive's leftovers, or a trainer's output with its plots."""
+    is_output = folder.name == "runs" and first_child(Path(folder.path), "detect", "segment", "pose", "train", "val")
+    return bool(is_output) or folder.name == "__MACOSX"
 
 
 def absolute(path: Path) -> Path:

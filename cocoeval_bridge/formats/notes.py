@@ -12,6 +12,7 @@ FEW_OBJECTS = 10
 IMBALANCE = 100
 HIGH_FLOOR = 0.1
 UNCOVERED_SHARE = 0.1
+ZEROED_SHARE = 0.1
 LITTLE_OVERLAP = 0.05
 
 
@@ -46,6 +47,13 @@ def check_run(name: str, run: Run, findings: Findings) -> None:
     _check_not_labels(name, run, findings)
     _check_coverage(name, run, findings)
     _check_sample(run, findings)
+    points = run.detections.keypoints
+    if points is not None and len(points) and (zeroed := (points[::7, :, :2] == 0).all(axis=2).mean()) > ZEROED_SHARE:
+        findings.add(
+            "zeroed-keypoints",
+            f"{name}: {zeroed:.0%} of the keypoints are at (0, 0), where Ultralytics up to 8.3.159 puts unsure ones in "
+            "text files. They count as far off; that run's predictions.json has their real places.",
+        )
 
 
 def _check_not_labels(name: str, run: Run, findings: Findings) -> None:

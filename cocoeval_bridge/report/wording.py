@@ -66,7 +66,10 @@ def verification_remarks(verification: Verification) -> list[str]:
             f"and {first}."
         )
     if spread := verification.uncertainty:
-        lines.append(f"Intervals are 95%, from {spread.replicates:,} resamples of the images with seed {spread.seed}.")
+        lines.append(
+            f"Intervals are 95%, from {spread.replicates:,} resamples of the images with seed {spread.seed}. They "
+            "reach further down, as AP reads high on few objects."
+        )
         if spread.ties:
             shuffled, bounds = span(spread.ties.shuffled), span(spread.ties.bounds)
             lines.append(
@@ -102,7 +105,8 @@ def methods_sentence(verification: Verification) -> str:
         parts.append(f"Checks overruled: {', '.join(dict.fromkeys(accepted))}.")
     if verification.uncertainty:
         parts.append(
-            f"Intervals are 95% bootstrap intervals over images ({verification.uncertainty.replicates:,} resamples)."
+            "Intervals are 95% normal bootstrap intervals over images, extended by the bias that half samples show "
+            f"({verification.uncertainty.replicates:,} resamples)."
         )
     return " ".join(parts)
 

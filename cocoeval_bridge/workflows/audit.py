@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from cocoeval_bridge.diff.audit.examination import Check, Examination
 from cocoeval_bridge.diff.audit.scenes import as_run
 from cocoeval_bridge.diff.candidate import Candidate
-from cocoeval_bridge.diff.witness import Witness, find_witness
+from cocoeval_bridge.diff.witness import Witness, find_witness, witness_as_it_is
 from cocoeval_bridge.workflows.progress import Progress, silent
 
 MOST_WITNESSES = 6
@@ -46,4 +46,7 @@ def audit(candidate: Candidate, progress: Progress = silent) -> Audit:
 
 def witness_of(examination: Examination, check: Check) -> Witness:
     assert check.scene is not None
-    return find_witness(examination.candidate, as_run(check.scene), examination.call(check.scene), seconds=SECONDS_EACH)
+    case = (examination.candidate, as_run(check.scene), examination.call(check.scene))
+    if len(examination.diagnosis) > 1 and not check.is_fault:  # shrinking would slide into the simplest of the mistakes
+        return witness_as_it_is(*case)
+    return find_witness(*case, seconds=SECONDS_EACH)

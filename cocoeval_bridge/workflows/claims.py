@@ -56,7 +56,9 @@ class CheckedClaim:
         givers = ", ".join(f"{name} ({value:.4f})" for name, value in self.given_by.items())
         gap = f"{self.official:.6f}, {self.official - self.claim.value:+.6f} from the claim"
         return f"{claim} does not hold: the official number is {gap}. " + (
-            f"Conventions that give it: {givers}." if givers else "No other convention gives it."
+            f"Conventions that give it, or as nearly as saved files can: {givers}."
+            if givers
+            else "No other convention gives it."
         )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cocoeval_bridge.analysis.uncertainty import Interval, interval, resample
+from cocoeval_bridge.analysis.uncertainty import Interval, Spread, resample
 from cocoeval_bridge.findings import listed, refusal
 from cocoeval_bridge.options import Options
 from cocoeval_bridge.run import Run
@@ -134,17 +134,13 @@ def compare(
             )
         cards |= {name: given[name] for name in runs if name in given}
 
-    count, models, replicates = options.bootstrap or DEFAULT_REPLICATES, [], []
+    count, models, spreads = options.bootstrap or DEFAULT_REPLICATES, [], []
     for name, run in runs.items():
         verification = verify(run, replace(options, bootstrap=0), progress=progress)
-        replicates.append(
-            resample(run, verification.engine, count, options.seed, partial(progress, "bootstrap")).summary[:, 0]
-        )
-        models.append(
-            Model(name, verification, interval(verification.official.stats["AP"], replicates[-1]), cards[name])
-        )
+        spreads.append(resample(run, verification.engine, count, options.seed, partial(progress, "bootstrap"))[0]["AP"])
+        models.append(Model(name, verification, spreads[-1].interval(), cards[name]))
     differences = [
-        _difference(models[a], models[b], replicates[b] - replicates[a]) for a, b in combinations(range(len(runs)), 2)
+        _difference(models[a], models[b], spreads[b] - spreads[a]) for a, b in combinations(range(len(runs)), 2)
     ]
     return Comparison(models, differences, count, weights, target_fps)
 
@@ -156,7 +152,7 @@ def _same_truth(one: Run, other: Run) -> bool:
     return same_rows and one.task == other.task and list(one.images.names) == list(other.images.names)
 
 
-def _difference(a: Model, b: Model, replicates: np.ndarray) -> Difference:
+def _difference(a: Model, b: Model, spread: Spread) -> Difference:
     before, after = a.verification.official, b.verification.official
     delta = (after.stats["AP"] or 0) - (before.stats["AP"] or 0)
     change = np.nan_to_num(after.class_stats()["AP"] - before.class_stats()["AP"])
@@ -168,4 +164,4 @@ def _difference(a: Model, b: Model, replicates: np.ndarray) -> Difference:
         ]
         for sign in (1, -1)
     )
-    return Difference(a.name, b.name, delta, interval(delta, replicates, lowest=-1), gained, lost)
+    return Difference(a.name, b.name, delta, spread.interval(lowest=-1), gained, lost)

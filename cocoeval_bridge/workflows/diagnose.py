@@ -73,7 +73,8 @@ class Diagnostics:
         return classes.class_table(self.matched, self.result, self._sized, self.conf)
 
     def worst_classes(self, count: int = 10) -> pd.DataFrame:
-        return self.per_class().dropna(subset="AP50-95").sort_values("AP50-95", kind="stable").head(count)
+        table = self.per_class()[["objects", "P", "R", "AP50", "AP50-95"]]
+        return table.dropna(subset="AP50-95").sort_values("AP50-95", kind="stable").head(count)
 
     def per_size(self) -> pd.DataFrame:
         return classes.size_table(self._sized)

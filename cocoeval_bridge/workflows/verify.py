@@ -121,6 +121,8 @@ def verify(
                 "bad-option", "A candidate is compared by COCO's rules, class by class. Drop the other option."
             )
         run = candidate.fitted(run)
+    if options.class_agnostic and run.task == "keypoints":
+        raise refusal("bad-option", "COCOeval matches no keypoints when classes are ignored. `score` can do it.")
     grid, convention = rules(run.task, options)
     claims = read_claims(options.expect, list(statistics(run.task, grid)))
     with _official(run, grid, options) as (finish, cached):

@@ -9,7 +9,7 @@ from functools import cache, partial
 import numpy as np
 
 import cocoeval_bridge as cb
-from cocoeval_bridge.analysis.uncertainty import interval, resample
+from cocoeval_bridge.analysis.uncertainty import resample
 from devtools.measure import heading, row
 from devtools.workloads import Shape, as_coco
 
@@ -32,29 +32,24 @@ def trial(images, classes, replicates, seed):
     runs, true_ap, true_class_ap = population(classes)
     chosen = np.sort(np.random.default_rng(seed).choice(POPULATION, images, replace=False))
     samples = [run.on_images(chosen) for run in runs]
-    results = [cb.score(run) for run in samples]
-    first, second = (
-        resample(*pair, replicates, seed, lambda share: None) for pair in zip(samples, results, strict=True)
-    )
-    ap = [each.stats["AP"] for each in results]
+    (first, by_class), (second, _) = (resample(run, cb.score(run), replicates, seed, lambda _: None) for run in samples)
 
-    def holds(bounds, truth):
+    def holds(spread, truth):
+        bounds = spread.interval(lowest=-1)
         return np.nan if bounds is None else bounds[0] <= truth <= bounds[1]
 
-    by_class = map(interval, results[0].class_stats()["AP"], first.class_ap.T)
-    difference = interval(ap[1] - ap[0], second.summary[:, 0] - first.summary[:, 0], lowest=-1)
     return (
-        holds(interval(ap[0], first.summary[:, 0]), true_ap[0]),
+        holds(first["AP"], true_ap[0]),
         np.nanmean(list(map(holds, by_class, true_class_ap))),
-        holds(difference, true_ap[1] - true_ap[0]),
-        ap[0] - true_ap[0],
+        holds(second["AP"] - first["AP"], true_ap[1] - true_ap[0]),
+        first["AP"].estimate - true_ap[0],
     )
 
 
 def main():
     parser = argparse.ArgumentParser(prog="scripts/interval-coverage", description=__doc__)
     parser.add_argument("--trials", type=int, default=200)
-    parser.add_argument("--replicates", type=int, default=100)
+    parser.add_argument("--replicates", type=int, default=60)
     given = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"  # the processes share the cores
     title = f"{given.trials} trials of {given.replicates} replicates"

@@ -62,7 +62,7 @@ class Check:
         if self.is_fault:
             hint = " If it takes NumPy arrays, pass --numpy." if "Tensor" in self.observed else ""
             return f"{self.name}: {self.observed}.{hint}"
-        kind = f" That is not COCO's rule but a convention: {self.rule.convention}." if self.rule.convention else ""
+        kind = f" That is legitimate, but not COCO: compare {self.rule.convention}." if self.rule.convention else ""
         return f"{self.name}: the function {self.rule.broken}.{kind}\nSeen: {self.observed}.\nFix: {self.rule.fix}"
 
 

@@ -56,7 +56,7 @@ TWO_IMAGES = (*plain("HM", 1), *plain("H", 1, image=1, first=5, top=0.6))
 EMPTY_CLASS = (*HIT, *plain("M", 0, label=1, first=5, top=0.6))
 OVER_THE_CAP = plain("M" * 100 + "H", 1)
 CROWDED_IMAGE = tuple(box for label in range(3) for box in plain("H" + "M" * 99, 1, label=label, first=200 * label))
-ON_THE_GRID = (plain("H" * 7, 10), plain("H" * 3, 5), plain("H" * 7, 20), overlapping(0.6))
+ON_THE_GRID = (overlapping(0.6), plain("H" * 3, 5), plain("H" * 7, 10), plain("H" * 7, 20))
 RANKED = (
     plain("MH", 1),
     plain("HM", 1),
@@ -70,9 +70,9 @@ def _misses_a_sample(score: Probe) -> bool:
     """Right off the grids, and one sample or threshold out on them."""
     if not alike(score(ONE_OF_THREE), 34 / 101) or not alike(score(HIT), 1):
         return False
-    samples = [abs(score(scene) * 101 - right) for scene, right in zip(ON_THE_GRID, (70, 61, 35), strict=False)]
+    samples = [abs(score(scene) * 101 - right) for scene, right in zip(ON_THE_GRID[1:], (61, 70, 35), strict=True)]
     return (
-        any(alike(each / 101, 1 / 101) for each in samples) or score(ON_THE_GRID[3]) < score(overlapping(0.62)) - CLOSE
+        any(alike(each / 101, 1 / 101) for each in samples) or score(ON_THE_GRID[0]) < score(overlapping(0.62)) - CLOSE
     )
 
 
@@ -322,7 +322,7 @@ RULES = (
         "Build both with np.linspace, in float64.",
         ON_THE_GRID,
         sign=_misses_a_sample,
-        convention="rounding, not a rule",
+        convention="the rounding of torchmetrics and other float32 code",
         unless=("strict-threshold",),
     ),
     Rule(

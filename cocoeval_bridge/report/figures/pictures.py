@@ -11,6 +11,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
+from matplotlib.patheffects import withStroke
 from PIL import Image, ImageOps
 
 from cocoeval_bridge.analysis.errors import POORLY_PLACED
@@ -24,7 +25,6 @@ from cocoeval_bridge.report.figures.canvas import (
     FAINT,
     INK,
     ORANGE,
-    PURPLE,
     SKY,
     VERMILION,
     YELLOW,
@@ -38,10 +38,11 @@ from cocoeval_bridge.workflows.diagnose import Diagnostics
 
 KINDS: dict[str, tuple[str, Any]] = {
     "true positive": (SKY, "-"),
-    "false positive": (VERMILION, "-"),
-    "poorly placed": (PURPLE, ":"),
+    "false positive": (VERMILION, "-."),
+    "poorly placed": ("white", ":"),
     "missed": (YELLOW, "--"),
 }
+OUTLINED = [withStroke(linewidth=2.4, foreground="black", alpha=0.6)]  # shows on any picture
 LONGEST_SIDE = 900
 MOST_LABELS = 25
 MOST_SHAPES = 300
@@ -110,7 +111,7 @@ def _draw(
     axes: Axes, shapes: Shapes, rows: Ints, texts: Sequence[str], colour: str, style: str, size: tuple[int, int]
 ) -> None:
     for box in shapes.boxes[rows]:
-        _rectangle(axes, box, edgecolor=colour, linestyle=style, linewidth=1.4, fill=False)
+        _rectangle(axes, box, edgecolor=colour, linestyle=style, linewidth=1.4, fill=False, path_effects=OUTLINED)
     for box, text in zip(shapes.boxes[rows], texts, strict=False):
         background = {"facecolor": colour, "edgecolor": "none", "pad": 0.8, "alpha": 0.85}
         axes.text(
@@ -133,7 +134,7 @@ def _rectangle(axes: Axes, box: Floats, **style: Any) -> Rectangle:
 
 
 def _frame(axes: Axes) -> None:
-    axes.margins(0.08)
+    axes.margins(0.22)
     axes.autoscale_view()
     axes.set_aspect("equal", adjustable="datalim")
     axes.invert_yaxis()
@@ -178,14 +179,14 @@ def witness(found: Witness) -> Figure:
                         hatch="/" if crowd else None,
                     )
                     text = names[shapes.label[row]] + (
-                        " crowd" * bool(crowd) if is_object else f" {run.detections.scores[row]:g}"
+                        " crowd" * bool(crowd) if is_object else f", score {run.detections.scores[row]:g}"
                     )
-                    corner, lift = ((box[0], box[1]), 4) if is_object else ((box[0], box[1] + box[3]), -11)
+                    corner, line = (box[0], box[1] + box[3] * (not is_object)), 10 * (place % 3)
                     if place < MOST_PANELS:
                         axes.annotate(
                             text,
                             corner,
-                            xytext=(0, lift * (1 + place % 3)),
+                            xytext=(0, 4 + line if is_object else -11 - line),
                             textcoords="offset points",
                             color=INK,
                             fontsize=8,
@@ -193,7 +194,7 @@ def witness(found: Witness) -> Figure:
             _frame(axes)
             axes.set_title(titles[image])
         handles = [Line2D([], [], color=BLUE), Line2D([], [], color=ORANGE, linestyle="--")]
-        legend(figure, handles, ["object", "detection, with its score"], loc="outside lower center", ncols=2)
+        legend(figure, handles, ["object", "detection"], loc="outside lower center", ncols=2)
         if worst := found.disagreement:
             figure.suptitle(
                 "{}: the function gives {}, pycocotools {}".format(

@@ -1,0 +1,55 @@
+"""How far the order of images can move AP when scores tie."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cocoeval_bridge.engine.replay import ap_of_outcomes
+from cocoeval_bridge.result import Result
+from cocoeval_bridge.run import Run
+
+SHUFFLES = 10
+
+
+@dataclass(frozen=True)
+class TieRange:
+    shuffled: tuple[float, float]  # the least and greatest AP over the given and some random image orders
+    bounds: tuple[float, float]  # no image order gives an AP outside these
+
+
+def tie_range(run: Run, result: Result, seed: int) -> TieRange | None:
+    """COCOeval takes equal scores in order of image id, so renaming images can change its number."""
+    matches, found, official = result.matches, run.detections, result.stats["AP"]
+    if matches is None or official is None:
+        return None
+    ranked, pooled = matches.ranked, int(not result.grid.class_agnostic)
+    label, scores, image = found.label[ranked] * pooled, found.scores[ranked], found.image[ranked]
+    tie = np.cumsum((np.diff(label, prepend=-1) != 0) | (np.diff(scores, prepend=np.inf) != 0))
+    later_image = (np.diff(tie, prepend=0) == 0) & (np.diff(image, prepend=0) != 0)
+    to_find = np.bincount(run.objects.label[matches.counts[0]] * pooled, minlength=len(result.classes))
+    outcomes = [(each.true_positive[ranked], each.false_positive[ranked]) for each in map(matches.at, result.grid.iou)]
+    movable = np.flatnonzero(np.bincount(tie, later_image)[tie])
+
+    def ordered_by(key: np.ndarray) -> np.ndarray:
+        order = np.arange(len(ranked))
+        order[movable] = movable[np.argsort(tie[movable] * (len(run.images) + 2) + key[movable], kind="stable")]
+        return order
+
+    def ap(orders: Sequence[np.ndarray]) -> float:
+        kept = (order[(hit | false)[order]] for order, (hit, false) in zip(orders, outcomes, strict=True))
+        values = [
+            ap_of_outcomes(label[rows], scores[rows], hit[rows], to_find) or 0
+            for rows, (hit, _) in zip(kept, outcomes, strict=True)
+        ]
+        return float(np.mean(values))
+
+    low, high = ap([ordered_by(hit) for hit, _ in outcomes]), ap([ordered_by(~hit) for hit, _ in outcomes])
+    if high - low < 1e-12:
+        return None
+    rng = np.random.default_rng(seed)
+    shuffled = [
+        official,
+        *(ap([ordered_by(rng.permutation(len(run.images))[image])] * len(outcomes)) for _ in range(SHUFFLES)),
+    ]
+    return TieRange((min(shuffled), max(shuffled)), (min(low, official), max(high, official)))
