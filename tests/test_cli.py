@@ -78,14 +78,13 @@ def test_a_misspelt_keyword_is_not_ignored(shapes):
         cb.score(cb.load(*shapes.pair), maxdets=5)
 
 
-def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
+def test_a_failed_write_leaves_the_old_file(tmp_path):
     path = write_atomically(tmp_path / "table.csv", "old")
 
-    def disk_full(self, content):
-        self.touch()
-        raise OSError
+    def interrupted():
+        yield b"half of the new"
+        raise KeyboardInterrupt
 
-    monkeypatch.setattr(type(path), "write_bytes", disk_full)
-    with pytest.raises(OSError):
-        write_atomically(path, "new")
+    with pytest.raises(KeyboardInterrupt):
+        write_atomically(path, interrupted())
     assert tree_bytes(tmp_path) == {path.relative_to(tmp_path): b"old"}

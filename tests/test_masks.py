@@ -12,6 +12,7 @@ from pycocotools import mask as coco_mask
 from support import assert_refused, assert_same_arrays, codes, edit, workload
 
 import cocoeval_bridge as cb
+from cocoeval_bridge.diff.coarse_masks import as_trainer_sees
 from cocoeval_bridge.masks.segmentations import Rle, decode
 
 WIDTH, HEIGHT = 37, 29
@@ -50,6 +51,17 @@ def test_strings_decode_and_encode_as_pycocotools_does():
     assert masks.as_strings(sizes) == source
     np.testing.assert_array_equal(masks.runs.boxes, coco_mask.toBbox(encoded))
     assert all((masks.runs.bitmap(row, *sizes[row]) == each).all() for row, each in enumerate(bitmaps))
+
+
+def test_saved_masks_are_grown_back_by_half_an_input_pixel():
+    from torch import tensor
+    from torch.nn.functional import max_pool2d
+
+    run = cb.load(*workload(images=2, side=300, task="segm"), task="segm")
+    grown = as_trainer_sees(run, 160).detections.masks.runs  # an input pixel is 4 of the image's
+    for row in range(len(run.detections)):
+        saved = tensor(run.detections.masks.runs.bitmap(row, 640, 480))[None].float()
+        np.testing.assert_array_equal(grown.bitmap(row, 640, 480), max_pool2d(saved, 5, 1, 2)[0])
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ from cocoeval_bridge.segments import Floats
 Interval = tuple[float, float]
 LEVEL = 0.95
 HALVINGS = 15
+BATCH = 40
 LEAST_PRESENCE = 0.9  # a class on one or two images is absent from more resamples than this allows
 
 
@@ -58,18 +59,21 @@ def resample(
 ) -> tuple[dict[str, Spread], list[Spread]]:
     """The spread of each summary number, and of each class's AP."""
     resampler, rng, images = Resampler(run, result), np.random.default_rng(seed), len(run.images)
-    whole = resampler.class_values(np.ones(images, np.int64))
+    (whole,) = resampler.class_values([np.ones(images, np.int64)])
     summary, class_ap = np.zeros((count, len(whole))), np.zeros((count, len(result.classes)))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # a class or a size may be absent from a resample
         sides = [rng.permutation(images) % 2 for _ in range(HALVINGS)]
-        halves = np.nanmean([resampler.class_values(copies) for side in sides for copies in (side, 1 - side)], axis=0)
+        halves = np.nanmean(resampler.class_values([*sides, *(1 - side for side in sides)]), axis=0)
         bias = (halves - whole) / (np.sqrt(2) - 1)
         summary_bias, class_bias = np.nan_to_num(np.nanmean(bias, axis=1)), np.nan_to_num(bias[0])
-        for replicate in range(count):
-            values = resampler.class_values(np.bincount(rng.integers(images, size=images), minlength=images))
-            summary[replicate], class_ap[replicate] = np.nanmean(values, axis=1), values[0]
-            progress((replicate + 1) / count)
+        for start in range(0, count, BATCH):
+            rows = range(start, min(start + BATCH, count))
+            values = resampler.class_values(
+                [np.bincount(rng.integers(images, size=images), minlength=images) for _ in rows]
+            )
+            summary[rows], class_ap[rows] = np.nanmean(values, axis=2), values[:, 0]
+            progress(rows.stop / count)
     estimates = np.array([result.stats[name] for name in resampler.statistics], np.float64)
     by_name = dict(zip(resampler.statistics, map(Spread, estimates, summary.T, summary_bias), strict=True))
     return by_name, list(map(Spread, whole[0], class_ap.T, class_bias))

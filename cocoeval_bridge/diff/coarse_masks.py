@@ -1,21 +1,46 @@
-"""An imitation of the label masks that the YOLO trainers score against."""
+"""An imitation of the masks that the YOLO trainers score, from the labels and the saved predictions."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from cocoeval_bridge.masks.rle import counts_of
-from cocoeval_bridge.masks.runs import Runs
-from cocoeval_bridge.masks.segmentations import Rle, decode
+from cocoeval_bridge.masks.runs import MASK_SHIFT, Runs
+from cocoeval_bridge.masks.segmentations import Masks, Rle, decode
 from cocoeval_bridge.run import Run
-from cocoeval_bridge.segments import Floats, Ints, rows_by_key
+from cocoeval_bridge.segments import Floats, Ints, batches, expand, offsets_of, rows_by_key
 
 MASK_RATIO = 4
+BATCH_RUNS = 300_000
 PROBES = np.array([[-1, 0], [1, 0], [0, -1], [0, 1]])
 
 
 def as_trainer_sees(run: Run, input_size: int) -> Run:
-    """The run with its labels drawn on one coarse index map for each image, then enlarged bilinearly again."""
+    objects = replace(run.objects, masks=_coarse_labels(run, input_size))
+    return replace(run, objects=objects, detections=replace(run.detections, masks=_unshrunk(run, input_size)))
+
+
+def _unshrunk(run: Run, input_size: int) -> Masks:
+    """Saving enlarges a mask bilinearly and keeps what is wholly inside, which costs half an input pixel all round."""
+    masks, sizes = run.detections.masks, run.images.sizes[run.detections.image]
+    assert masks is not None
+    reach = np.ceil(sizes.max(axis=1) / input_size / 2 - 0.5).astype(np.int64)
+    if not reach.any():
+        return masks
+    parts = []
+    for rows in batches(offsets_of(np.diff(masks.runs.offsets) * (2 * reach + 1)), BATCH_RUNS):
+        mask, index = expand(masks.runs.offsets[rows], np.diff(masks.runs.offsets)[rows])
+        (start, end), (width, height), grow = masks.runs.spans[index].T, sizes[rows][mask].T, reach[rows][mask]
+        taller = np.column_stack([start - np.minimum(grow, start % height), end + np.minimum(grow, -end % height)])
+        span, shift = expand(-grow, 2 * grow + 1)
+        wider = (taller[span] + (shift * height[span])[:, None]).clip(0, (width * height)[span, None])
+        kept = wider[:, 0] < wider[:, 1]
+        parts.append(Runs.unite((wider + (mask[span, None] << MASK_SHIFT))[kept], sizes[rows, 1]))
+    return replace(masks, runs=Runs.join(parts))
+
+
+def _coarse_labels(run: Run, input_size: int) -> Masks:
+    """The labels drawn on one coarse index map for each image, then enlarged bilinearly again."""
     masks = run.objects.masks
     assert masks is not None
     source = list(masks.source)
@@ -35,7 +60,7 @@ def as_trainer_sees(run: Run, input_size: int) -> Run:
         for row in rows:
             columns, lines = _cells_around(masks.runs.boxes[row], cell, owner.shape)
             source[row] = _enlarged(owner[lines, columns] == row, columns, lines, cell, size)
-    return replace(run, objects=replace(run.objects, masks=decode(source, run.images.sizes[run.objects.image])[0]))
+    return decode(source, run.images.sizes[run.objects.image])[0]
 
 
 def _cells_around(box: Floats, cell: float, shape: tuple[int, ...]) -> tuple[slice, slice]:

@@ -94,7 +94,8 @@ def saved_file_stages(start: Stage, input_size: int) -> list[Stage]:
         return [start]
     sentence = (
         f"It draws the labels at a quarter of its {input_size}-pixel input and gives shared pixels to the smaller "
-        "object; COCO compares full masks. Estimated here: `val` measures it."
+        "object, and its predictions shrink when they are saved; COCO compares the saved masks with full labels. "
+        "Estimated here: `val` measures it."
     )
     return [
         start._replace(run=as_trainer_sees(start.run, input_size)),

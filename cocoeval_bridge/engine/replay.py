@@ -1,13 +1,17 @@
 """Scoring again from matches that are already made: with images repeated, or with outcomes changed."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from cocoeval_bridge.engine.accumulate import Accumulator, Arrays
 from cocoeval_bridge.engine.conventions import COCO
+from cocoeval_bridge.engine.curves import WORTH_THREADS
 from cocoeval_bridge.engine.outcomes import Outcomes, counted_lanes, detection_lanes, objects_by_class
 from cocoeval_bridge.engine.primitives import expand, falling_order, offsets_of, stable_sort, take, where_true
+from cocoeval_bridge.engine.threads import side_by_side
 from cocoeval_bridge.result import Grid, Result, Statistic, statistics
 from cocoeval_bridge.run import Run
 from cocoeval_bridge.segments import Bools, Floats, Ints
@@ -68,8 +72,11 @@ class Resampler:
         accumulator.add(outcomes)
         return accumulator.finish()
 
-    def class_values(self, copies: Ints) -> Floats:
-        """[statistics, classes], NaN where a class has nothing to find."""
+    def class_values(self, draws: Sequence[Ints]) -> Floats:
+        """[draws, statistics, classes] for each draw of copies, NaN where a class has nothing to find."""
+        return np.array(side_by_side(self._class_values, draws, self.starts.device, len(self.starts) > WORTH_THREADS))
+
+    def _class_values(self, copies: Ints) -> Floats:
         arrays = self.arrays(copies)
         tables = {False: arrays.precision.mean(dim=1).numpy(), True: arrays.recall.numpy()}
         rows = []

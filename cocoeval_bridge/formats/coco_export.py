@@ -1,6 +1,6 @@
 """A Run as COCO JSON. `convert` writes it and the reference reads it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -26,7 +26,7 @@ def ground_truth_json(run: Run, rows: Ints | None = None, images: Ints | None = 
         "area": objects.area[rows],
         "iscrowd": objects.crowd[rows] * 1,
     }
-    columns |= _shape_columns(run, objects, rows)
+    columns |= _shape_columns(run, objects, rows, np.array(ids, object))
     if objects.keypoints is not None and objects.unlabelled is not None:
         labelled = np.maximum((objects.keypoints[rows, :, 2] > 0).sum(axis=1), 1)
         columns["num_keypoints"] = np.where(objects.unlabelled[rows], 0, labelled)
@@ -46,14 +46,24 @@ def ground_truth_json(run: Run, rows: Ints | None = None, images: Ints | None = 
 
 def results_json(run: Run, rows: Ints | None = None, rasterise: bool = False) -> bytes:
     """The results file. pycocotools loads no polygon results, so a file for it needs `rasterise`."""
+    return b"".join(results_in_parts(run, rows, rasterise))
+
+
+def results_in_parts(run: Run, rows: Ints | None = None, rasterise: bool = False) -> Iterator[bytes]:
+    """`results_json` in pieces, so that a large file need never be in memory whole."""
     found = run.detections
-    rows = np.arange(len(found)) if rows is None else rows
-    columns = _shape_columns(run, found, rows)
-    if run.task == "bbox" or run.source.result_boxes == "size them":
-        columns["bbox"] = found.boxes.take(rows, axis=0)
-    if found.masks and rasterise:
-        columns["segmentation"] = found.masks.take(rows).as_strings(run.images.sizes[found.image[rows]])
-    return _records(columns | {"score": found.scores[rows]})
+    image_ids = np.array(run.images.ids, object)
+
+    def columns(batch: slice) -> dict[str, Any]:
+        own = np.arange(*batch.indices(len(found))) if rows is None else rows[batch]
+        made = _shape_columns(run, found, own, image_ids)
+        if run.task == "bbox" or run.source.result_boxes == "size them":
+            made["bbox"] = found.boxes.take(own, axis=0)
+        if found.masks and rasterise:
+            made["segmentation"] = found.masks.take(own).as_strings(run.images.sizes[found.image[own]])
+        return made | {"score": found.scores[own]}
+
+    return _in_parts(columns, len(found if rows is None else rows))
 
 
 def id_maps_json(run: Run) -> bytes:
@@ -67,9 +77,9 @@ def id_maps_json(run: Run) -> bytes:
     return msgspec.json.format(_ENCODER.encode({"images": images, "categories": categories}), indent=1)
 
 
-def _shape_columns(run: Run, shapes: Shapes, rows: Ints) -> dict[str, Any]:
+def _shape_columns(run: Run, shapes: Shapes, rows: Ints, image_ids: np.ndarray) -> dict[str, Any]:
     columns: dict[str, Any] = {
-        "image_id": np.array(run.images.ids, object)[shapes.image[rows]],
+        "image_id": image_ids[shapes.image[rows]],
         "category_id": np.array(run.classes.ids)[shapes.label[rows]],
     }
     if shapes.masks:
@@ -81,14 +91,20 @@ def _shape_columns(run: Run, shapes: Shapes, rows: Ints) -> dict[str, Any]:
 
 def _records(columns: Mapping[str, Any]) -> bytes:
     """A JSON list with an object for each row of the columns."""
-    record = _record_type(tuple(columns))
-    parts = []
-    with collector_paused():
-        for start in range(0, len(next(iter(columns.values()))), BATCH_ROWS):
-            batch = (column[start : start + BATCH_ROWS] for column in columns.values())
-            lists = [each.tolist() if isinstance(each, np.ndarray) else each for each in batch]
-            parts.append(_ENCODER.encode(list(map(record, *lists)))[1:-1])
-    return b"[" + b",".join(parts) + b"]"
+    count = len(next(iter(columns.values())))
+    return b"".join(_in_parts(lambda batch: {name: column[batch] for name, column in columns.items()}, count))
+
+
+def _in_parts(columns_of: Callable[[slice], Mapping[str, Any]], count: int) -> Iterator[bytes]:
+    yield b"["
+    for start in range(0, count, BATCH_ROWS):
+        with collector_paused():
+            columns = columns_of(slice(start, start + BATCH_ROWS))
+            lists = [each.tolist() if isinstance(each, np.ndarray) else each for each in columns.values()]
+            part = _ENCODER.encode(list(map(_record_type(tuple(columns)), *lists)))
+            del lists
+        yield b"," * bool(start) + part[1:-1]
+    yield b"]"
 
 
 @cache

@@ -28,11 +28,11 @@ class Sightings:
 def confident(scores: Floats, objects: Objects, most: int = MOST_DETECTIONS) -> Ints:
     """About as many of the best detections as there are objects, thinned evenly to `most`."""
     count = max(len(objects), 30)
-    rows = (
-        np.arange(len(scores))
-        if count >= len(scores)
-        else np.flatnonzero(scores >= np.partition(scores, -count)[-count])
-    )
+    if count >= len(scores):
+        rows = np.arange(len(scores))
+    else:
+        step = 7 if count > most else 1  # a sample finds the cut well enough
+        rows = np.flatnonzero(scores >= np.partition(scores[::step], -(count // step))[-(count // step)])
     return rows[:: len(rows) // most + 1]
 
 

@@ -23,8 +23,8 @@ class NameIndex:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
-        self.bare = [without_image_suffix(name) for name in names]
-        self.by_stem = _grouped(_stem_key(base_name(name)) for name in self.bare)
+        self.bare = list(map(without_image_suffix, names))
+        self.by_stem = _grouped([plain_id(name.rpartition("/")[2].lower()) for name in self.bare])
 
     @cached_property
     def by_joined_path(self) -> dict[object, list[int]]:

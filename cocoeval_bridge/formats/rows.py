@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from cocoeval_bridge.findings import Findings, refusal
 from cocoeval_bridge.formats.text import MAX_MAGNITUDE, MAX_ROWS, read_text
@@ -45,7 +46,9 @@ class Rows:
         return self.values[self.start + index]
 
     def columns(self, first: int, count: int) -> Floats:
-        return self.values[self.start[:, None] + np.arange(first, first + count)]
+        if not len(self):
+            return np.zeros((0, count))
+        return sliding_window_view(self.values[first:], count)[self.start]
 
     def cells(self, first: int, stop: Ints) -> tuple[Ints, Floats]:
         """Columns `first` up to `stop` of each row, as (row, value)."""
@@ -75,12 +78,15 @@ def read_rows(paths: Sequence[str], names: Sequence[str], findings: Findings) ->
     parts.append(_parse(pending))
     values, width, corrupt = (np.concatenate(column) for column in zip(*parts, strict=True))
 
+    del parts
     file, line = expand(np.ones(len(names), np.int64), np.array(line_counts, np.int64))
     rows = Rows(names, values, file, line, offsets_of(width)[:-1], width)
     message = "not a row of numbers. A row holds numbers with a decimal point, separated by spaces, and nothing else."
     rows = rows.without(corrupt, findings, "corrupt-row", message)
     rows = rows.where(rows.width > 0)
-    unusable = np.flatnonzero(~(np.abs(values) < MAX_MAGNITUDE))
+    unusable = np.flatnonzero(~((values > -MAX_MAGNITUDE) & (values < MAX_MAGNITUDE)))
+    if not len(unusable):
+        return rows
     faulty = np.searchsorted(unusable, rows.start) < np.searchsorted(unusable, rows.start + rows.width)
     return rows.without(faulty, findings, "not-finite", "a value is NaN, infinite or absurdly large. Fix the row.")
 

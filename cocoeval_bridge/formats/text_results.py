@@ -59,7 +59,7 @@ class TextPredictions:
         joined = file_image[rows.file] >= 0
         rows, is_pose = rows.where(joined), is_pose[joined]
         image = file_image[rows.file]
-        sizes = truth.images.sizes[image]
+        sizes = truth.images.sizes.take(image, axis=0)
         if not findings.refused and (sizes == 0).any():
             unsized = truth.images.names[image[np.argmax((sizes == 0).any(axis=1))]]
             raise refusal("bad-dataset", f"The ground truth gives no size for {unsized}, and txt predictions need it.")
@@ -153,7 +153,7 @@ def _score_is_second(rows: Rows, image: Ints, truth: Truth, options: Options, fi
     for score_column, box_column in ((BOX_COLUMNS, 1), (1, 2)):
         best = confident(rows.column(score_column), truth.objects, 2000)
         centred = rows.values[rows.start[best, None] + np.arange(box_column, box_column + 4)]
-        boxes = pixel_boxes(centred, truth.images.sizes[image[best]])
+        boxes = pixel_boxes(centred.copy(), truth.images.sizes[image[best]])
         support.append(len(sightings(truth.objects, best, image[best], boxes)))
         inside.append((np.abs(centred[:, :2] - 0.5) + centred[:, 2:] / 2 < 0.55).all(axis=1).mean() > 0.95)
     second = decisive(support[1], support[0])
@@ -179,8 +179,10 @@ def _with_score_last(rows: Rows) -> Rows:
 
 def _check_range(rows: Rows, found: Detections, sizes: Ints, findings: Findings) -> None:
     # A box may overhang its image several times over; pixels are far larger, or are so in most rows.
-    far, absurd = (np.abs(found.boxes.reshape(-1, 2, 2)) > factor * sizes[:, None] for factor in (3, 30))
-    outside = np.unique(np.flatnonzero(far if far.sum() > len(far) / 2 else absurd) // 4)
+    reach = np.zeros(len(found))
+    for column in range(4):
+        np.maximum(reach, np.abs(found.boxes[:, column]) / np.maximum(sizes[:, column % 2], 1), out=reach)
+    outside = np.flatnonzero(reach > (3 if (reach > 3).sum() > len(reach) / 2 else 30))
     message = "coordinates look like pixels. Text rows hold fractions of the image's width and height."
     findings.add_at("out-of-range", outside, rows.place, message)
     negative = np.flatnonzero((found.boxes[:, 2] < 0) | (found.boxes[:, 3] < 0))

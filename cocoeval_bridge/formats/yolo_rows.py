@@ -49,8 +49,11 @@ class Polygons:
 
 
 def pixel_boxes(centred: Floats, sizes: Ints) -> Floats:
-    """[N, 4] fractions (cx, cy, w, h) as pixel xywh, unrounded and unclipped."""
-    return np.hstack([(centred[:, :2] - centred[:, 2:] / 2) * sizes, centred[:, 2:] * sizes])
+    """[N, 4] fractions (cx, cy, w, h) turned in place into pixel xywh, unrounded and unclipped."""
+    for axis in (0, 1):
+        centred[:, axis] -= centred[:, axis + 2] / 2
+        centred[:, axis::2] *= sizes[:, axis, None]
+    return centred
 
 
 def row_boxes(rows: Rows, is_polygon: Bools, stop: Ints, sizes: Ints, findings: Findings) -> tuple[Floats, Polygons]:

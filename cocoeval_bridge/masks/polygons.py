@@ -6,11 +6,10 @@ middle of a pixel column. Those places have a closed form, so no edge is traced 
 
 import numpy as np
 
-from cocoeval_bridge.masks.runs import Runs
+from cocoeval_bridge.masks.runs import MASK_SHIFT, Runs
 from cocoeval_bridge.segments import Floats, Ints, expand, offsets_of
 
 FINE = 5
-MASK_SHIFT = 32  # a mask's number goes above its pixel numbers, so that one sort orders both
 
 
 def rasterise(points: Floats, lengths: Ints, owner: Ints, sizes: Ints) -> Runs:
@@ -34,7 +33,7 @@ def rasterise(points: Floats, lengths: Ints, owner: Ints, sizes: Ints) -> Runs:
     flips = np.sort((polygon[edge] << MASK_SHIFT) + column * height[edge] + row).reshape(-1, 2)
     flips = flips[flips[:, 0] < flips[:, 1]]
     polygon = flips[:, 0] >> MASK_SHIFT
-    return _unite(flips + ((owner[polygon] - polygon) << MASK_SHIFT)[:, None], sizes[:, 1])
+    return Runs.unite(flips + ((owner[polygon] - polygon) << MASK_SHIFT)[:, None], sizes[:, 1])
 
 
 def _crossings(start: Ints, end: Ints, width: Ints) -> tuple[Ints, Ints, Ints]:
@@ -62,12 +61,3 @@ def _last_step_before(border: Ints, x0: Ints, slope: Floats) -> Ints:
     guess = np.floor((border - 0.5 - x0) / slope).astype(np.int64)
     short = sum((x0 + slope * (guess + nudge) + 0.5 >= border) != (slope > 0) for nudge in (-1, 0, 1))
     return guess - 2 + short
-
-
-def _unite(spans: Ints, heights: Ints) -> Runs:
-    starts, ends = np.sort(spans[:, 0]), np.sort(spans[:, 1])
-    opens = np.ones(len(starts), bool)
-    opens[1:] = starts[1:] > ends[:-1]
-    united = np.column_stack([starts[opens], ends[np.roll(opens, -1)]])
-    counts = np.bincount(united[:, 0] >> MASK_SHIFT, minlength=len(heights))
-    return Runs.measure(united.astype(np.int32), counts, heights)  # the cast drops the mask's number

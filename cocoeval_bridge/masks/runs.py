@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from cocoeval_bridge.segments import Floats, Ints, expand, offsets_of
 
 MAX_PIXELS = 2**31 - 1
+MASK_SHIFT = 32  # a mask's number goes above its pixel numbers, so that one sort orders both
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,16 @@ class Runs:
             area[filled] = np.add.reduceat(lengths, first)
             boxes[filled] = np.column_stack([left, top, right - left, np.minimum(bottom, height) - top])
         return cls(spans, offsets, area, boxes)
+
+    @classmethod
+    def unite(cls, spans: Ints, heights: Ints) -> "Runs":
+        """From [N, 2] spans in any order that may overlap, each with its mask's number above MASK_SHIFT."""
+        starts, ends = np.sort(spans[:, 0]), np.sort(spans[:, 1])
+        opens = np.ones(len(starts), bool)
+        opens[1:] = starts[1:] > ends[:-1]
+        united = np.column_stack([starts[opens], ends[np.roll(opens, -1)]])
+        counts = np.bincount(united[:, 0] >> MASK_SHIFT, minlength=len(heights))
+        return cls.measure(united.astype(np.int32), counts, heights)  # the cast drops the mask's number
 
     @classmethod
     def join(cls, parts: Sequence["Runs"]) -> "Runs":

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from cocoeval_bridge.files import Content
 from cocoeval_bridge.report import documents, wording
 from cocoeval_bridge.report.tables import as_csv, as_markdown, in_all_formats, latex_text, markdown_text
 from cocoeval_bridge.result import Result
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from cocoeval_bridge.workflows.audit import Audit
     from cocoeval_bridge.workflows.compare import Comparison
 
-Bundle = dict[str, str | bytes]
+Bundle = dict[str, Content]
 
 
 def summary_table(verification: Verification) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
+from cocoeval_bridge.files import Content
 from cocoeval_bridge.report import bundles, figures, wording
 from cocoeval_bridge.report.figures.canvas import image_bytes, in_both_formats
 from cocoeval_bridge.report.figures.scores import differing_cells
@@ -158,6 +159,6 @@ def _asset(name: str) -> str:
     return files("cocoeval_bridge.report").joinpath(name).read_text("utf-8")
 
 
-def _data_url(content: str | bytes, kind: str) -> str:
+def _data_url(content: Content, kind: str) -> str:
     assert isinstance(content, bytes)
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from cocoeval_bridge.diff.witness import Witness
+from cocoeval_bridge.files import Content
 from cocoeval_bridge.options import CANDIDATE, Options
 from cocoeval_bridge.report.figures.canvas import image_bytes
 from cocoeval_bridge.report.figures.pictures import witness
@@ -13,10 +14,10 @@ from cocoeval_bridge.run import Shapes, to_corners
 from cocoeval_bridge.workflows.outputs import coco_files
 
 
-def witness_files(found: Witness, name: str) -> dict[str, str | bytes]:
+def witness_files(found: Witness, name: str) -> dict[str, Content]:
     """The files, under the folder `name`."""
     test_name = f"test_{name.replace('-', '_').replace('/', '_')}"
-    files: dict[str, str | bytes] = coco_files(found.run) | {
+    files: dict[str, Content] = coco_files(found.run) | {
         "witness.png": image_bytes(witness(found)),
         f"{test_name}.py": _test(found, test_name),
     }

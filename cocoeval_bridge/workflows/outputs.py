@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from cocoeval_bridge.files import write_atomically
+from cocoeval_bridge.files import Content, write_atomically
 from cocoeval_bridge.findings import refusal
-from cocoeval_bridge.formats.coco_export import ground_truth_json, id_maps_json, results_json
+from cocoeval_bridge.formats.coco_export import ground_truth_json, id_maps_json, results_in_parts
 from cocoeval_bridge.run import Run
 
-Files = Mapping[str, str | bytes]
+Files = Mapping[str, Content]
 ID_MAPS = "id_maps.json"
 
 
@@ -38,9 +38,9 @@ def check_own_folder(folder: Path, names: Iterable[str], mark: str) -> None:
             )
 
 
-def coco_files(run: Run, with_predictions: bool = True) -> dict[str, str | bytes]:
-    files: dict[str, str | bytes] = {ID_MAPS: id_maps_json(run), "ground_truth.json": ground_truth_json(run)}
-    return files | ({"predictions.json": results_json(run, rasterise=True)} if with_predictions else {})
+def coco_files(run: Run, with_predictions: bool = True) -> dict[str, Content]:
+    files: dict[str, Content] = {ID_MAPS: id_maps_json(run), "ground_truth.json": ground_truth_json(run)}
+    return files | ({"predictions.json": results_in_parts(run, rasterise=True)} if with_predictions else {})
 
 
 def convert(run: Run, folder: Path, with_predictions: bool = True) -> list[Path]:

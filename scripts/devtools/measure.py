@@ -49,7 +49,7 @@ def process(*command, cache=None, repeats=1, memory=False, status=0):
                     family = [parent := psutil.Process(running.pid), *parent.children(recursive=True)]
                     peak = max(peak, sum(each.memory_full_info().pss for each in family))
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    running.wait(min(1.0, 0.1 + (time.perf_counter() - start) / 5))  # reading PSS takes a core's time
+                    running.wait(min(1.0, 0.02 + (time.perf_counter() - start) / 20))  # reading PSS takes a core's time
             running.wait()
             costs.append(Cost(time.perf_counter() - start, peak / 1e6))
             errors.seek(0)

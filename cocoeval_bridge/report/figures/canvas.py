@@ -12,6 +12,7 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
 
+from cocoeval_bridge.files import Content
 from cocoeval_bridge.report.text import printable, shortened
 
 # Okabe and Ito's palette.
@@ -68,7 +69,7 @@ def image_bytes(figure: Figure, kind: str = "png") -> bytes:
     return stream.getvalue()
 
 
-def in_both_formats(name: str, figure: Figure) -> dict[str, str | bytes]:
+def in_both_formats(name: str, figure: Figure) -> dict[str, Content]:
     png = image_bytes(figure)
     figure.set_layout_engine("none")  # it is laid out now, and doing so again is half the cost of a save
     return {f"{name}.png": png, f"{name}.pdf": image_bytes(figure, "pdf")}
