@@ -212,7 +212,7 @@ def test_history(tmp_path, cli, header, first):
         2,
     )
     assert (tmp_path / "out/history.pdf").exists()
-    path.write_text(training_csv(header, first, 29))
+    path.write_text(training_csv(header, first, 29).replace("\n", ",a note\n"))
     assert "No sign of overfitting" in cli("history", tmp_path).out
     path.write_text(training_csv(header, first, 29) + "\n31,1.0\n")
     assert "results.csv:33" in cli("history", path).err

@@ -362,7 +362,7 @@ def test_other_quirks_of_coco_ground_truth(shapes):
         saying="orphan-labels",
     )
     assert_clean(
-        truth | {"annotations": [first | {"ignore": 1, "iscrowd": False}, *truth["annotations"][1:]]},
+        truth | {"annotations": [first | {"ignore": 1, "iscrowd": 0.0}, *truth["annotations"][1:]]},
         shapes.json,
         saying="ignore-field",
     )

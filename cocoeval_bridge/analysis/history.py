@@ -1,6 +1,5 @@
 """A training run's results.csv, from Ultralytics or YOLOv5."""
 
-import csv
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from cocoeval_bridge.findings import refusal
-from cocoeval_bridge.formats.text import MEGABYTE, read_text
+from cocoeval_bridge.formats.csv_text import read_csv
 
-MAX_BYTES = 64 * MEGABYTE
 LOSS_RISE = 0.05
 MAP_FALL = 0.01
 AP = re.compile(r"metrics/map(?:50-95|_0\.5:0\.95)")
@@ -90,39 +88,29 @@ def _last_best(fitness: "pd.Series[float]") -> int:
 def read_history(path: Path) -> History:
     """From a results.csv, or the training folder that holds one."""
     path = path / "results.csv" if path.is_dir() else path
-    lines = [
-        (number, line) for number, line in enumerate(read_text(path, MAX_BYTES).splitlines(), 1) if line.strip(',;\t "')
-    ]
-    delimiter = max(",;\t", key=lines[0][1].count) if lines else ","
-    try:
-        cells = [[cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))] for _, line in lines]
-    except csv.Error as error:
-        raise refusal("corrupt-row", f"{path.name} is not CSV: {error}.") from None
-    header = cells[0] if cells else []
+    (first_line, header), *body = read_csv(path)
     lowered = [name.lower() for name in header]
-    if "epoch" not in lowered or not any(map(AP.match, lowered)) or len(cells) < 2:
+    if "epoch" not in lowered or not any(map(AP.match, lowered)) or not body:
         message = (
             "must be a header with `epoch` and `metrics/mAP50-95(B)` (or `metrics/mAP_0.5:0.95`), followed by rows."
         )
-        raise refusal("corrupt-row", f"{path.name}:{lines[0][0] if lines else 1} {message}")
+        raise refusal("corrupt-row", f"{path.name}:{first_line} {message}")
 
-    rows, epoch = [], lowered.index("epoch")
-    for (number, _), row in zip(lines[1:], cells[1:], strict=True):
+    wanted = [lowered.index(name) for name in dict.fromkeys(["epoch", *lowered]) if name == "epoch" or "/" in name]
+    by_epoch = {}  # a resumed run repeats epochs, and its rows stand
+    for number, row in body:
         try:
-            rows.append([float(cell or "nan") for cell, _ in zip(row, header, strict=True)])
-            if not rows[-1][epoch].is_integer() or abs(rows[-1][epoch]) > 1e9:
+            epoch, *values = (float(row[column] or "nan") for column in wanted)
+            if len(row) != len(header) or not epoch.is_integer() or abs(epoch) > 1e9:
                 raise ValueError
-        except ValueError:
+        except (ValueError, IndexError):
             message = (
-                f"needs {len(header)} numbers with a decimal point, a whole epoch among them. Fix or remove the row."
+                f"needs {len(header)} cells: a whole epoch, and numbers with a decimal point. Fix the row."
             )
             raise refusal("corrupt-row", f"{path.name}:{number} {message}") from None
-    table = pd.DataFrame(rows, columns=header).replace([np.inf, -np.inf], np.nan)
-    table.index = pd.Index([int(row[epoch]) for row in rows], name="epoch")
-    keep = [index for index, name in enumerate(lowered) if name not in ("", "epoch") and lowered.index(name) == index]
-    history = History(
-        table.iloc[~table.index.duplicated(keep="last"), keep].sort_index()
-    )  # a resumed run repeats epochs
+        by_epoch[int(epoch)] = values
+    table = pd.DataFrame.from_dict(by_epoch, orient="index", columns=[header[column] for column in wanted[1:]])
+    history = History(table.replace([np.inf, -np.inf], np.nan).sort_index().rename_axis("epoch"))
     if history.total(AP).isna().all():
         raise refusal("corrupt-row", f"{path.name} holds no mAP50-95 value. Was the run validated?")
     return history

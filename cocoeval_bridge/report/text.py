@@ -34,7 +34,7 @@ def cell_text(value: Any, digits: int = 4) -> str:
 
 def signed(value: float) -> str:
     """A change; one too small for four places keeps its size."""
-    return "0" if value == 0 else f"{value:+.4f}" if abs(value) >= 5e-5 else f"{value:+.1e}"
+    return "0" if abs(value) < 1e-14 else f"{value:+.4f}" if abs(value) >= 5e-5 else f"{value:+.1e}"
 
 
 def span(interval: tuple[float, float] | None) -> str:

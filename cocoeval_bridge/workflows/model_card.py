@@ -1,14 +1,12 @@
 """What a model costs: as `val` recorded it beside the predictions, or from a CSV."""
 
-import csv
-import io
 from pathlib import Path
 
 import msgspec
 
 from cocoeval_bridge.findings import listed, refusal
+from cocoeval_bridge.formats.csv_text import read_csv
 from cocoeval_bridge.formats.json_text import JsonText
-from cocoeval_bridge.formats.text import MEGABYTE, read_text
 from cocoeval_bridge.run import Run
 
 FILE_NAME = "model.json"
@@ -39,20 +37,14 @@ def card_beside(run: Run) -> ModelCard | None:
 
 def read_costs(path: Path) -> dict[str, ModelCard]:
     """Cards by name, from a CSV with `name` and any of the columns in COSTS."""
-    text = read_text(path, 16 * MEGABYTE)
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=max(",;\t", key=text.lstrip().partition("\n")[0].count)
-    )
-    try:
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
-    except csv.Error as error:
-        raise refusal("corrupt-row", f"{path.name}:{reader.line_num} is not CSV: {error}.") from None
-    header = [cell.lower().replace(" ", "_") for cell in rows[0][1]] if rows else []
+    (first_line, titles), *body = read_csv(path)
+    header = [cell.lower().replace(" ", "_") for cell in titles]
     header = [SPELLINGS.get(cell, cell) for cell in header]
     if "name" not in header or not set(header) & set(COSTS):
-        raise refusal("corrupt-row", f"{path.name}:1 must be a header with `name` and any of {listed(COSTS)}.")
+        message = f"must be a header with `name` and any of {listed(COSTS)}."
+        raise refusal("corrupt-row", f"{path.name}:{first_line} {message}")
     cards = {}
-    for line, row in rows[1:]:
+    for line, row in body:
         cells = dict(zip(header, row, strict=False))
         try:
             costs = {key: float(cells[key]) for key in COSTS if cells.get(key)}

@@ -176,7 +176,7 @@ def convert(_, seed):
         "supervision, loading only",
     )
     for images in (128, 5000, 50_000):
-        folder, repeats = yolo_folder(images, seed), 1 if images > 5000 else 3
+        folder, repeats = yolo_folder(images, seed), 3
         command = (*PRODUCT, "convert", folder / "data.yaml", folder / "predictions", "--out", "converted")
         ours = process(*command, repeats=repeats)._replace(
             megabytes=process(*command, memory=True).megabytes * (images > 128)

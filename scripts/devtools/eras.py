@@ -14,7 +14,7 @@ def main():
     for release in sys.argv[1:] or RELEASES:
         with tempfile.TemporaryDirectory() as folder:
             install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", folder]
-            subprocess.run([*install, f"ultralytics=={release}"], check=True)
+            subprocess.run([*install, f"ultralytics=={release}", "numpy<2.4"], check=True)  # the oldest calls np.trapz
             settings = {
                 "PYTHONPATH": os.pathsep.join([folder, os.environ["PYTHONPATH"]]),
                 "YOLO_CONFIG_DIR": folder,
