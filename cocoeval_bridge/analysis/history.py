@@ -104,9 +104,7 @@ def read_history(path: Path) -> History:
             if len(row) != len(header) or not epoch.is_integer() or abs(epoch) > 1e9:
                 raise ValueError
         except (ValueError, IndexError):
-            message = (
-                f"needs {len(header)} cells: a whole epoch, and numbers with a decimal point. Fix the row."
-            )
+            message = f"needs {len(header)} cells: a whole epoch, and numbers with a decimal point. Fix the row."
             raise refusal("corrupt-row", f"{path.name}:{number} {message}") from None
         by_epoch[int(epoch)] = values
     table = pd.DataFrame.from_dict(by_epoch, orient="index", columns=[header[column] for column in wanted[1:]])

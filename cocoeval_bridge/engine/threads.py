@@ -1,7 +1,8 @@
 """Working on several parts at once, since sorts, gathers and running sums use one core each."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
@@ -14,6 +15,17 @@ _Outcome = TypeVar("_Outcome")
 def thread_count(device: torch.device) -> int:
     """As many as torch itself may use; an accelerator is parallel by itself."""
     return min(torch.get_num_threads(), MOST_THREADS) if device.type == "cpu" else 1
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For when other processes fill the cores: torch's threads would spin while they wait for each other."""
+    allowed = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(allowed)
 
 
 def side_by_side(

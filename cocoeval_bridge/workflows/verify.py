@@ -1,7 +1,7 @@
 """The main job: score with both, and compare."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -126,8 +126,11 @@ def verify(
     grid, convention = rules(run.task, options)
     claims = read_claims(options.expect, list(statistics(run.task, grid)))
     with _official(run, grid, options) as (finish, cached):
-        engine = score(run, options)
-        notes = scoring_notes(run, engine, options)
+        from cocoeval_bridge.engine.threads import one_thread
+
+        with nullcontext() if cached else one_thread():
+            engine = score(run, options)
+            notes = scoring_notes(run, engine, options)
         call = candidate(run) if candidate else None
         if candidate and call and call.answer is None:
             raise refusal("candidate-failed", f"{candidate.name} {call.fault}. `audit` tries it on small inputs.")

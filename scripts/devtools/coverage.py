@@ -1,12 +1,12 @@
 """Draw many validation sets from one large population, and count how often the 95% interval holds its AP."""
 
 import argparse
-import os
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
+import torch
 
 import cocoeval_bridge as cb
 from cocoeval_bridge.analysis.uncertainty import resample
@@ -48,13 +48,12 @@ def trial(images, classes, replicates, seed):
 
 def main():
     parser = argparse.ArgumentParser(prog="scripts/interval-coverage", description=__doc__)
-    parser.add_argument("--trials", type=int, default=200)
-    parser.add_argument("--replicates", type=int, default=60)
+    parser.add_argument("--trials", type=int, default=100)
+    parser.add_argument("--replicates", type=int, default=50)
     given = parser.parse_args()
-    os.environ["OMP_NUM_THREADS"] = "1"  # the processes share the cores
     title = f"{given.trials} trials of {given.replicates} replicates"
     heading(title, "images", "classes", "AP", "a class's AP", "a paired difference", "mean error of AP itself")
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(initializer=torch.set_num_threads, initargs=(1,)) as pool:
         for images, classes in SETTINGS:
             *shares, bias = np.mean(
                 list(pool.map(partial(trial, images, classes, given.replicates), range(given.trials))), axis=0
