@@ -15,6 +15,7 @@ from cocoeval_bridge.engine.primitives import offsets_of, take, where_true
 from cocoeval_bridge.engine.threads import side_by_side
 from cocoeval_bridge.result import Grid
 
+LOW_HALF = 2**32 - 1
 WORTH_THREADS = 50_000  # steps
 Panel = tuple[int, int]  # an index of Grid.areas and one of Grid.max_dets
 
@@ -88,15 +89,13 @@ def _points(steps: _Steps, lane: int) -> Points:
     rows = where_true((steps.notable & (1 << lane)).bool())
     curve, starts = take(steps.curve, rows), torch.searchsorted(rows, steps.curve_starts)
 
-    def running_total(values: Tensor) -> tuple[Tensor, Tensor]:
-        totals = offsets_of(values.long())
-        before = take(totals, starts)
-        return totals[1:].sub_(take(before, curve)), before.diff()
-
+    # One running sum counts both the hits and, above them, the detections gained over leaving all unmatched.
     is_hit = (take(steps.found, rows) >> lane).bitwise_and_(1)
-    hits, final_hits = running_total(is_hit)
-    gained, final_gained = running_total(is_hit - take(steps.inside, rows))
-    detections = gained.add_(take(steps.unmatched, rows)).double()
+    totals = offsets_of((is_hit - take(steps.inside, rows)).long().bitwise_left_shift_(32).add_(is_hit))
+    before = take(totals, starts)
+    both, final = totals[1:].sub_(take(before, curve)), before.diff()
+    hits, final_hits, final_gained = both & LOW_HALF, final & LOW_HALF, final >> 32
+    detections = both.bitwise_right_shift_(32).add_(take(steps.unmatched, rows)).double()
     precision = hits / detections.add_(np.spacing(1))
     final_detections = steps.final_unmatched + final_gained
     return Points(curve, hits, precision, take(steps.scores, rows), is_hit, final_hits, final_detections)

@@ -23,7 +23,7 @@ from cocoeval_bridge.engine.outcomes import (
 from cocoeval_bridge.engine.primitives import offsets_of, take
 from cocoeval_bridge.engine.ranking import Ranking
 from cocoeval_bridge.engine.scene import Scene
-from cocoeval_bridge.engine.threads import side_by_side
+from cocoeval_bridge.engine.threads import cores_for_parts, side_by_side
 from cocoeval_bridge.result import NO_CAP, Grid, Matches, Result
 from cocoeval_bridge.run import Run
 from cocoeval_bridge.segments import Floats, Ints
@@ -35,6 +35,7 @@ def evaluate(run: Run, grid: Grid | None = None, convention: Convention = COCO, 
 
 
 @torch.inference_mode()
+@cores_for_parts()
 def evaluate_scene(scene: Scene, grid: Grid, convention: Convention = COCO) -> Result:
     """Score tensors where they are. Only the finished arrays move to the host."""
     if convention.cap != "class":

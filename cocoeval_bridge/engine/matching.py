@@ -73,7 +73,7 @@ class Matcher:
 
     def _first_choice(self, open_lanes: Tensor, turn: int) -> tuple[Tensor, Tensor]:
         """Each lane for the first of a detection's pairs that has it, and the running union that shows which."""
-        padded = torch.nn.functional.pad(open_lanes, (1, 0))
+        padded = torch.constant_pad_nd(open_lanes, (1, 0))
         seen = padded[1:]
         for earlier in self.earlier[: self.depths[turn].bit_length()]:
             seen |= take(padded, earlier[turn])

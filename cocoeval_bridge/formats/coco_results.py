@@ -69,7 +69,7 @@ class JsonPredictions:
         self.name = text.name
         self.category_names: dict[int, str] = {}
         file_names: dict[WrittenId | None, str | None] = {}
-        if text.is_object:
+        if text.starts_with(b"{"):
             text, file_names = self._unwrap(text, findings)
         with collector_paused():
             self._read_columns(text, task, file_names, findings)
@@ -174,7 +174,7 @@ class JsonPredictions:
             key: JsonText(self.name, bytes(raw)) for key, raw in text.decode(dict[str, msgspec.Raw], FORM).items()
         }
         lists = [
-            key for key, member in members.items() if member.data[:1] == b"[" and key not in ("images", "categories")
+            key for key, member in members.items() if member.starts_with(b"[") and key not in ("images", "categories")
         ]
         keys = [key for key in lists if key in WRAPPER_KEYS] or lists
         if len(keys) != 1:
@@ -201,10 +201,10 @@ def _decode(text: JsonText, task: Task) -> Iterator[list[Any]]:
                 "the model's "
                 "predictions instead.",
             ) from None
-        if b'"rbox"' in text.data[:1000] or ("length 4, got 5" in message and "[0].bbox" in message):
+        if text.has_key("rbox") or ("length 4, got 5" in message and "[0].bbox" in message):
             raise refusal("oriented-boxes", f"{text.name} holds oriented boxes, which are not supported.") from None
         if f"missing required field `{SHAPE_FIELDS[task]}`" in message:
-            held = [other for other, key in SHAPE_FIELDS.items() if other != task and f'"{key}"'.encode() in text.data]
+            held = [other for other, key in SHAPE_FIELDS.items() if other != task and text.has_key(key)]
             hint = f"--task {task} needs it." + (f" Try --task {held[-1]}." if held else "")
             raise refusal("bad-json", message.removesuffix(FORM) + hint) from None
         if "`float`, got `null`" in message or "Number out of range" in message:

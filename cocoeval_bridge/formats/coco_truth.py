@@ -62,7 +62,7 @@ class _File(msgspec.Struct):
 
 
 def read_coco_truth(text: JsonText, options: Options, findings: Findings) -> Truth:
-    if text.data.lstrip()[:1] == b"[":
+    if text.starts_with(b"["):
         raise refusal("bad-json", f"{text.name} is a list, as results are. {FORM} The ground truth comes first.")
     file: _File = text.decode(_File, FORM)
     if not file.images or not file.categories:

@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 
 from cocoeval_bridge.findings import InputError, refusal
-from cocoeval_bridge.formats.text import MAX_JSON_BYTES, read_bytes
+from cocoeval_bridge.formats.text import MAX_JSON_BYTES, opened
 from cocoeval_bridge.segments import Floats, Ints
 
 WrittenId = int | float | str
@@ -27,11 +27,13 @@ BETWEEN_OBJECTS = re.compile(rb"\}\s*,\s*\{")
 @dataclass(frozen=True)
 class JsonText:
     name: str
-    data: bytes
+    data: bytes | memoryview
 
     @classmethod
     def of_file(cls, path: Path) -> "JsonText":
-        return cls(path.name, read_bytes(path, MAX_JSON_BYTES).removeprefix(codecs.BOM_UTF8))
+        with opened(path, MAX_JSON_BYTES) as file:
+            data = np.fromfile(file, np.uint8).data  # NumPy asks for huge pages, which fill three times as fast
+        return cls(path.name, data[3:] if data[:3] == codecs.BOM_UTF8 else data)
 
     @classmethod
     def of_value(cls, value: object, name: str, holds_bytes: bool) -> "JsonText":
@@ -43,9 +45,11 @@ class JsonText:
         except (TypeError, ValueError, RecursionError) as error:
             raise refusal("bad-json", f"{name} are not plain lists, dicts and numbers: {error}.") from None
 
-    @property
-    def is_object(self) -> bool:
-        return re.match(rb"\s*\{", self.data) is not None
+    def starts_with(self, bracket: bytes) -> bool:
+        return re.match(rb"\s*" + re.escape(bracket), self.data) is not None
+
+    def has_key(self, key: str) -> bool:
+        return re.search(f'"{key}"'.encode(), self.data) is not None
 
     def decode(self, shape: Any, remedy: str) -> Any:
         """The text as `shape`. `remedy` follows a message about a value of the wrong form."""
@@ -77,13 +81,14 @@ class JsonText:
             yield self.decode(list[item], remedy)[count:]
 
     def _malformed(self, reason: str) -> InputError:
-        if b"\0" in self.data[:4]:
+        data = bytes(self.data)
+        if b"\0" in data[:4]:
             return refusal("unreadable-file", f"{self.name} is not UTF-8 text. Save the file as UTF-8.")
         byte = re.search(r" \(byte (\d+)\)", reason)
-        at = int(byte[1]) if byte else len(self.data)
-        line, column = self.data.count(b"\n", 0, at) + 1, at - self.data.rfind(b"\n", 0, at)
+        at = int(byte[1]) if byte else len(data)
+        line, column = data.count(b"\n", 0, at) + 1, at - data.rfind(b"\n", 0, at)
         place = f"{self.name}:{line} (column {column})"
-        if word := re.search(rb"NaN|Infinity", self.data[max(at - 1, 0) : at + 9]):
+        if word := re.search(rb"NaN|Infinity", data[max(at - 1, 0) : at + 9]):
             return refusal("not-finite", f"{place} holds {word[0].decode()}. Fix or remove that entry.")
         if not byte:
             return refusal("bad-json", f"{place}: the file ends before the JSON does. Write or copy it again.")

@@ -1,6 +1,10 @@
 """Reading users' files, within stated limits."""
 
 import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import FileIO
 from pathlib import Path
 
 from cocoeval_bridge.findings import refusal
@@ -16,21 +20,28 @@ MAX_CLASSES = 20_000
 MAX_MAGNITUDE = 1e15  # beyond any coordinate, area or id, and far from overflow in any product of them
 
 
-def read_bytes(path: str | Path, limit: int, name: str | None = None) -> bytes:
-    """The file's bytes. `name` is how messages call it."""
+@contextmanager
+def opened(path: str | Path, limit: int, name: str | None = None) -> Iterator[FileIO]:
+    """The file, if it is within the limit. `name` is how messages call it."""
     name = name or str(path)
     try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-            size = os.fstat(file.fileno()).st_size
-            if size > limit:
-                raise refusal(
-                    "over-limit", f"{name} has {size / MEGABYTE:,.0f} MB; the limit for it is {limit // MEGABYTE:,} MB."
-                )
-            return file.readall() if size else file.read(0)
+        with FileIO(path) as file:
+            status = os.fstat(file.fileno())
+            if not stat.S_ISREG(status.st_mode):
+                raise refusal("unreadable-file", f"{name} is not an ordinary file. Save its content to one.")
+            if status.st_size > limit:
+                size = f"{status.st_size / MEGABYTE:,.0f} MB"
+                raise refusal("over-limit", f"{name} has {size}; the limit for it is {limit // MEGABYTE:,} MB.")
+            yield file
     except FileNotFoundError:
         raise refusal("missing-file", f"{name} does not exist. Check the path.") from None
     except OSError as error:
         raise refusal("unreadable-file", f"{name} cannot be read: {error.strerror}.") from None
+
+
+def read_bytes(path: str | Path, limit: int, name: str | None = None) -> bytes:
+    with opened(path, limit, name) as file:
+        return file.readall()
 
 
 def read_text(path: str | Path, limit: int = MAX_TEXT_BYTES, name: str | None = None) -> str:

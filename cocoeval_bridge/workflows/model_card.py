@@ -32,7 +32,7 @@ def card_beside(run: Run) -> ModelCard | None:
     if path is None or not path.is_file() or run.source.predictions != path.with_name("predictions.json"):
         return None
     text = JsonText.of_file(path)
-    return text.decode(ModelCard, "`val` writes this file.") if b'"format_version"' in text.data else None
+    return text.decode(ModelCard, "`val` writes this file.") if text.has_key("format_version") else None
 
 
 def read_costs(path: Path) -> dict[str, ModelCard]:

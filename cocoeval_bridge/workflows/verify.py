@@ -128,7 +128,7 @@ def verify(
     with _official(run, grid, options) as (finish, cached):
         from cocoeval_bridge.engine.threads import one_thread
 
-        with nullcontext() if cached else one_thread():
+        with nullcontext() if cached else one_thread():  # the workers fill the cores
             engine = score(run, options)
             notes = scoring_notes(run, engine, options)
         call = candidate(run) if candidate else None

@@ -75,7 +75,9 @@ def verify(names, seed):
     heading("Whole processes, with peak PSS summed over workers", "workload", *columns)
     for name in names or (*USUAL, "masks", "keypoints"):
         with tempfile.TemporaryDirectory() as folder:
-            first = process(*PRODUCT, "verify", *arguments(name, seed), cache=folder, memory=True)
+            # Reading PSS takes time from the workers, so memory is measured in a run of its own.
+            peak = process(*PRODUCT, "verify", *arguments(name, seed), memory=True).megabytes
+            first = process(*PRODUCT, "verify", *arguments(name, seed), cache=folder)._replace(megabytes=peak)
             again = process(*PRODUCT, "verify", *arguments(name, seed), cache=folder, repeats=3)
         alone = process(*PRODUCT, "score", *arguments(name, seed), memory=True)
         if name == "large":  # plain pycocotools would need far more memory than a laptop has
