@@ -33,7 +33,7 @@ class JsonText:
     def of_file(cls, path: Path) -> "JsonText":
         with opened(path, MAX_JSON_BYTES) as file:
             data = np.fromfile(file, np.uint8).data  # NumPy asks for huge pages, which fill three times as fast
-        return cls(path.name, data[3:] if data[:3] == codecs.BOM_UTF8 else data)
+        return cls(path.name, data[3:] if bytes(data[:3]) == codecs.BOM_UTF8 else data)
 
     @classmethod
     def of_value(cls, value: object, name: str, holds_bytes: bool) -> "JsonText":
