@@ -122,6 +122,9 @@ class Run:
         """The same images and classes with only these rows."""
         return replace(self, objects=self.objects.take(objects), detections=self.detections.take(detections))
 
+    def without_crowds(self) -> "Run":
+        return self.take(np.flatnonzero(~self.objects.crowd), np.arange(len(self.detections)))
+
     def as_one_class(self) -> "Run":
         """Every row in one class, in its file order."""
         objects = replace(self.objects, label=np.zeros_like(self.objects.label))

@@ -46,9 +46,7 @@ class Candidate:
         """The run that both sides are to score: without its crowds, if the function does not claim them."""
         if run.task != "bbox":
             raise refusal("bad-option", f"A candidate function is given boxes, so it cannot score --task {run.task}.")
-        return (
-            run if self.options.crowds else run.take(np.flatnonzero(~run.objects.crowd), np.arange(len(run.detections)))
-        )
+        return run if self.options.crowds else run.without_crowds()
 
     def __call__(self, run: Run) -> Call:
         tables = _columns(run)

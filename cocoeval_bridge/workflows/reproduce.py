@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
-
 from cocoeval_bridge.diff.cells import distinguishable, gap
 from cocoeval_bridge.findings import listed, refusal
 from cocoeval_bridge.formats.load import load_run
@@ -62,7 +60,7 @@ def reproduce(
     ]
     run = load_run(inputs[0], inputs[1], options)
     if record.options.get("crowds") is False:
-        run = run.take(np.flatnonzero(~run.objects.crowd), np.arange(len(run.detections)))
+        run = run.without_crowds()
     verification = verify(
         run, replace(options, convention="coco", iou=rules(run.task, options)[0].iou), progress=progress
     )
