@@ -55,12 +55,15 @@ def save(verification: "Verification", out: AnyPath) -> list[Path]:
     """Write a verification's record, tables and methods sentence, as `verify --out` does."""
     from cocoeval_bridge.report.bundles import of_verification
 
-    return outputs.write_files(Path(out), of_verification(verification, Path(out)), [verification.run])
+    return outputs.write_outputs(
+        Path(out), {"verification": of_verification(verification, Path(out))}, [verification.run]
+    )
 
 
 def convert(run: Run, out: AnyPath) -> list[Path]:
     """Write the run as ground_truth.json, predictions.json and id_maps.json."""
-    return outputs.convert(run, Path(out), with_predictions=bool(run.source.predictions or len(run.detections)))
+    files = outputs.coco_files(run, with_predictions=bool(run.source.predictions or len(run.detections)))
+    return outputs.write_outputs(Path(out), {"conversion": files}, [run])
 
 
 def explain(
@@ -127,7 +130,7 @@ def write_report(
     diagnostics = Diagnostics(verification.run, verification.matched(), conf, iou, sizes)
     explanation = explanation_if_known(verification, source, None if claimed is None else str(claimed))
     files = report_files(verification, diagnostics, explanation, Path(images) if images else None, wanted, progress)
-    outputs.write_files(Path(out), files, [run])
+    outputs.write_outputs(Path(out), {"report": files}, [run])
     return verification
 
 

@@ -1,5 +1,6 @@
 """What the input checks say: repairs, notes and refusals, each with a stable code."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,14 +19,15 @@ REPAIRS = (
 )  # fmt: skip
 NOTES = (
     "appended-run", "bbox-sizes-differ", "boxes-look-normalised", "boxes-look-xyxy", "cap-cuts-matches",
-    "class-imbalance", "confidence-floor", "default-sigmas", "difficult-objects", "few-images", "few-objects",
-    "ignore-field", "little-overlap", "missing-labels", "orphan-labels", "partial-coverage", "train-is-val",
-    "train-val-overlap", "zeroed-keypoints",
+    "check-incomplete", "class-imbalance", "confidence-floor", "default-sigmas", "difficult-objects", "few-images",
+    "few-objects", "ignore-field", "little-overlap", "missing-labels", "orphan-labels", "partial-coverage",
+    "train-is-val", "train-val-overlap", "zeroed-keypoints",
 )  # fmt: skip
 REFUSALS = (
     "ambiguous-category-map", "ambiguous-image", "ambiguous-score-column", "ambiguous-split", "bad-dataset",
     "bad-json", "bad-keypoints", "bad-mask", "bad-option", "bad-record", "candidate-failed", "corrupt-row",
-    "missing-file", "no-scores", "not-finite", "over-limit", "reference-failed", "unreadable-file", "wrong-split",
+    "missing-file", "no-objects", "no-scores", "not-finite", "over-limit", "reference-failed", "unreadable-file",
+    "wrong-split",
 )  # fmt: skip
 # Refusals where the user may know better, with what `--accept CODE` then does.
 ACCEPTABLE = {
@@ -49,6 +51,10 @@ SEVERITY: dict[str, Severity] = {
     **dict.fromkeys([*REFUSALS, *ACCEPTABLE], "refused"),
 }
 PLACES_SHOWN = 8
+# torch, the threading module and the system's loader have no exception of their own for it, only these words.
+OUT_OF_MEMORY = re.compile(
+    "out of memory|allocate memory|not enough memory|bad_alloc|start new thread|failed to map", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -79,6 +85,18 @@ def finding(code: str, message: str) -> Finding:
 def refusal(code: str, message: str) -> InputError:
     """The error to raise where reading cannot go on."""
     return InputError([finding(code, message)])
+
+
+@contextmanager
+def refusing_what_does_not_fit() -> Iterator[None]:
+    """Turn running out of memory into a refusal."""
+    try:
+        yield
+    except (MemoryError, RuntimeError, OSError, ImportError) as error:
+        if not isinstance(error, MemoryError) and not OUT_OF_MEMORY.search(str(error)):
+            raise
+        message = "The run does not fit in the memory that is free. Free some, or score part of it with --subset."
+        raise refusal("over-limit", message) from None
 
 
 def listed(items: Iterable[object], total: int | None = None, shown: int = PLACES_SHOWN) -> str:

@@ -25,6 +25,7 @@ SCORING = ("max_dets", "iou", "class_agnostic", "convention", "device")
 VERIFYING = (*SCORING, "reference", "cache", "bootstrap", "seed", "expect")
 CANDIDATE = ("atol", "ap50", "percent", "numpy", "crowds")
 MAX_GRID_STEPS = 200
+TRUE_WORDS, FALSE_WORDS = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,14 @@ def _checked(name: str, value: Any) -> Any:
         raise refusal("bad-option", f"--{name.replace('_', '-')} takes {wanted}, not {value!r}.") from None
 
 
+def truth_value(value: Any) -> bool:
+    """True or False, also as a configuration file spells them: to Python, the text "false" is true."""
+    word = str(value).strip().lower()
+    if word not in TRUE_WORDS + FALSE_WORDS:
+        raise ValueError(f"{value!r} is neither True nor False")
+    return word in TRUE_WORDS
+
+
 def _items(value: Any) -> list[Any]:
     if isinstance(value, str):
         return value.replace(",", " ").split()
@@ -115,7 +124,7 @@ def _items(value: Any) -> list[Any]:
 
 def _number(value: Any, low: float, high: float, whole: bool = False) -> float:
     number = float(value)
-    if not low <= number <= high or (whole and not number.is_integer()):
+    if value is True or not low <= number <= high or (whole and not number.is_integer()):
         raise ValueError
     return int(number) if whole else number
 
@@ -139,6 +148,10 @@ def _one_of(choices: Iterable[str]) -> tuple[Callable[[Any], str], str]:
     return lambda value: names[names.index(str(value).lower())], "one of " + ", ".join(names)
 
 
+def _file(value: Any) -> Path:
+    return Path(value).absolute()  # the working folder may change before a record is written
+
+
 def _claims(value: Any) -> tuple[tuple[str, str], ...]:
     pairs = [item.split("=") for item in value.split(",")] if isinstance(value, str) else dict(value).items()
     claims = tuple((name.strip(), str(claim).strip()) for name, claim in pairs)
@@ -157,8 +170,11 @@ _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "image_ids": _one_of(get_args(ImageIds)),
     "score_column": _one_of(get_args(ScoreColumn)),
     "reference": _one_of(get_args(Reference)),
-    "subset": (Path, "a file"),
-    "pred_names": (Path, "a file"),
+    **dict.fromkeys(("class_agnostic", "cache", "ap50", "percent", "numpy", "crowds"), (truth_value, "True or False")),
+    "convention": (str, "a convention's name"),
+    "split": (str, "a split's name"),
+    "subset": (_file, "a file"),
+    "pred_names": (_file, "a file"),
     "device": (str, "a torch device"),
     "accept": (_codes, _one_of(ACCEPTABLE)[1]),
     "sigmas": (lambda value: _numbers(value, 1e-9, 1e9), "one positive number for each keypoint"),

@@ -105,7 +105,7 @@ class Matches:
     rank: Ints  # [R], place among the detections of the same image and class
     inside: Bools  # [areas, R], the detection's own size is in range
     counts: Bools  # [areas, objects], the object has to be found
-    pair_detection: Ints  # [P], rows of the pairs that overlap enough to match somewhere
+    pair_detection: Ints  # [P], rows of the pairs that are a match at some threshold and size range
     pair_object: Ints
     pair_overlap: Floats
     pair_lanes: Ints  # [words, P], the lanes in which the pair is a match
@@ -130,18 +130,37 @@ class Matches:
         return Assignment(taken, overlap, true_positive, false_positive, missed)
 
 
+class Curves(NamedTuple):
+    """COCOeval's arrays, for only the classes that have something to find.
+
+    Every other class is -1 throughout, and at 200 kB a class, a long list of them would fill the memory.
+    """
+
+    labels: Ints  # rising: the class that each place on the class axis stands for
+    precision: Floats  # [IoU, recall, class, area, cap]
+    recall: Floats  # [IoU, class, area, cap]
+    scores: Floats  # [IoU, recall, class, area, cap]
+    integral: Floats | None = None  # [IoU, class, area, cap], AP where it is not the mean of `precision`
+
+    def for_classes(self, labels: Ints) -> "Curves":
+        """The same arrays with `labels` (rising, and all of its own among them) along the class axis."""
+        if len(labels) == len(self.labels):
+            return self
+        places = np.searchsorted(labels, self.labels)
+        precision, recall, scores = (_spread(array, places, len(labels)) for array in self[1:4])
+        integral = None if self.integral is None else _spread(self.integral, places, len(labels))
+        return Curves(labels, precision, recall, scores, integral)
+
+
 @dataclass(frozen=True, eq=False)
 class Result:
-    """The arrays are laid out as `COCOeval.eval`'s, with -1 where a class has no object to find."""
+    """`precision`, `recall` and `scores` are laid out as `COCOeval.eval`'s, with -1 where there is nothing to find."""
 
     task: Task
     classes: Sequence[str]
     grid: Grid
-    precision: Floats  # [IoU, recall, class, area, cap]
-    recall: Floats  # [IoU, class, area, cap]
-    scores: Floats  # [IoU, recall, class, area, cap]
+    curves: Curves
     convention: str = "coco"
-    integral: Floats | None = None  # [IoU, class, area, cap], AP where it is not the mean of `precision`
     matches: Matches | None = None  # from the engine only
     operating_point: Mapping[str, Floats] = field(default_factory=dict)  # a trainer's P, R and F1 by class
 
@@ -149,11 +168,26 @@ class Result:
         return f"Result({self.task}, {self.convention}, AP={self.stats['AP']})"
 
     @cached_property
+    def precision(self) -> Floats:
+        """[IoU, recall, class, area, cap]"""
+        return _spread(self.curves.precision, self.curves.labels, len(self.classes))
+
+    @cached_property
+    def recall(self) -> Floats:
+        """[IoU, class, area, cap]"""
+        return _spread(self.curves.recall, self.curves.labels, len(self.classes))
+
+    @cached_property
+    def scores(self) -> Floats:
+        """[IoU, recall, class, area, cap]"""
+        return _spread(self.curves.scores, self.curves.labels, len(self.classes))
+
+    @cached_property
     def ap(self) -> Floats:
         """AP by [IoU, class, area, cap], NaN where it is undefined."""
-        return np.where(
-            self.recall > -1, self.precision.mean(axis=1) if self.integral is None else self.integral, np.nan
-        )
+        curves = self.curves
+        ap = curves.precision.mean(axis=1) if curves.integral is None else curves.integral
+        return _spread(np.where(curves.recall > -1, ap, np.nan), curves.labels, len(self.classes), np.nan)
 
     @cached_property
     def stats(self) -> Stats:
@@ -168,7 +202,8 @@ class Result:
     def class_means(self, statistic: Statistic) -> Floats:
         """The statistic for each class, NaN where it is undefined."""
         cells = self._cells(statistic)
-        means = cells.mean(axis=tuple(range(cells.ndim - 1)))
+        means = np.full(len(self.classes), -1.0)
+        means[self.curves.labels] = cells.mean(axis=tuple(range(cells.ndim - 1)))
         return np.where(means > -1, means, np.nan)
 
     def class_stats(self) -> dict[str, Floats]:
@@ -183,14 +218,24 @@ class Result:
         return pd.DataFrame(self.class_stats(), index=pd.Index(self.classes, name="class"))
 
     def _cells(self, statistic: Statistic) -> Floats:
-        """The cells that a statistic averages, with classes last."""
+        """The cells that a statistic averages, with the classes of `curves` last."""
+        curves = self.curves
         area, cap = self.grid.area_index(statistic.area), statistic.cap or self.grid.max_dets[-1]
         threshold = slice(None) if statistic.iou is None else self.grid.iou_index(statistic.iou)
         if area is None or threshold is None or cap not in self.grid.max_dets:
-            return np.full((1, len(self.classes)), -1.0)
-        values = self.recall if statistic.recall else self.precision if self.integral is None else self.integral
+            return np.full((1, len(curves.labels)), -1.0)
+        values = curves.recall if statistic.recall else curves.precision if curves.integral is None else curves.integral
         cells = values[threshold][..., area, self.grid.max_dets.index(cap)]
         return np.atleast_2d(cells)
+
+
+def _spread(array: Floats, places: Ints, count: int, blank: float = -1) -> Floats:
+    """`array` with its class axis, the third from last, moved to `places` among `count` classes."""
+    if len(places) == count:
+        return array
+    wider = np.full((*array.shape[:-3], count, *array.shape[-2:]), float(blank))
+    wider[..., places, :, :] = array
+    return wider
 
 
 def _defined_mean(cells: Floats) -> float | None:

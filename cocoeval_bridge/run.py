@@ -58,6 +58,11 @@ class Shapes:
     masks: Masks | None = None
     keypoints: Floats | None = None  # [N, points, 3], x, y, visibility
 
+    def __post_init__(self) -> None:
+        # The engine packs both into one key. Before NumPy 2, integers on Windows have 32 bits unless told otherwise.
+        for name in ("image", "label"):
+            object.__setattr__(self, name, getattr(self, name).astype(np.int64, copy=False))
+
     def __len__(self) -> int:
         return len(self.image)
 

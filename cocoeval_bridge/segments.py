@@ -18,10 +18,15 @@ def offsets_of(lengths: NDArray[Any] | list[int]) -> Ints:
     return offsets
 
 
+def owners(lengths: NDArray[Any] | list[int]) -> Ints:
+    """For each item, the segment that it is in. As int64, which before NumPy 2 is not the default on Windows."""
+    return np.repeat(np.arange(len(lengths), dtype=np.int64), lengths)
+
+
 def expand(starts: Ints, lengths: Ints) -> tuple[Ints, Ints]:
     """Every index of the given ranges, as (the range it belongs to, the index)."""
-    owner = np.repeat(np.arange(len(starts)), lengths)
-    return owner, np.arange(len(owner)) + (starts - offsets_of(lengths)[:-1])[owner]
+    owner = owners(lengths)
+    return owner, np.arange(len(owner), dtype=np.int64) + (starts - offsets_of(lengths)[:-1])[owner]
 
 
 def group_starts(keys: NDArray[Any]) -> Ints:

@@ -98,7 +98,9 @@ def _assert_value_matches(value: Any, run: Run, options: dict[str, Any]) -> None
     __tracebackhide__ = True
     from cocoeval_bridge.diff.answer import compare_answer, read_answer
 
-    chosen, verification = Options.of(options), api.verify(run, **options)
+    chosen = Options.of(options)
+    run = run if chosen.crowds else run.without_crowds()
+    verification = api.verify(run, **{name: value for name, value in options.items() if name not in CANDIDATE})
     verification.assert_agrees()
     diff = compare_answer(verification.official, read_answer(value, run, chosen), chosen.atol)
     if diff.differing:

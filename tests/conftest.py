@@ -19,6 +19,20 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--fail-on-missing",
+        action="store_true",
+        help="fail a test that would skip for lack of ../shared, a browser, LaTeX or an old pytest",
+    )
+
+
+@pytest.fixture(scope="session")
+def missing(pytestconfig):
+    """Call it with the reason when something that a test needs is not installed."""
+    return pytest.fail if pytestconfig.getoption("--fail-on-missing") else pytest.skip
+
+
 @pytest.fixture(scope="session", autouse=True)
 def offline_ultralytics(tmp_path_factory):
     os.environ.update(
@@ -35,9 +49,9 @@ def cache_folder(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def data():
+def data(missing):
     if not (SHARED / "data").is_dir():
-        pytest.skip("the real runs in ../shared/data are not here")
+        missing("the real runs in ../shared/data are not here")
     return SHARED / "data"
 
 

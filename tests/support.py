@@ -1,6 +1,8 @@
 """What many tests share."""
 
 import json
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -138,6 +140,29 @@ def assert_same_arrays(one, other):
         np.testing.assert_array_equal(
             *(each[name] if isinstance(each, dict) else getattr(each, name) for each in (one, other)), name
         )
+
+
+def run_program(*arguments, **more):
+    """The command line, in a process of its own."""
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    command = [sys.executable, "-m", "cocoeval_bridge", *map(str, arguments)]
+    return subprocess.run(command, text=True, errors="replace", timeout=300, **streams | more)
+
+
+def one_image(objects, detections, classes=1):
+    """(annotations, results) from xywh boxes, all of the first class; the detections in order of falling score."""
+    place = {"image_id": 1, "category_id": 1}
+    annotations = [
+        place | {"id": number, "bbox": box, "area": box[2] * box[3], "iscrowd": 0}
+        for number, box in enumerate(objects, 1)
+    ]
+    truth = {
+        "info": {},
+        "images": [{"id": 1, "file_name": "1.jpg", "width": 640, "height": 480}],
+        "categories": [{"id": key, "name": f"c{key}"} for key in range(1, classes + 1)],
+        "annotations": annotations,
+    }
+    return truth, [place | {"bbox": box, "score": 0.9 / rank} for rank, box in enumerate(detections, 1)]
 
 
 def tree_bytes(folder):

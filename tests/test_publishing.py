@@ -14,6 +14,8 @@ from support import FIXTURES, SHAPES_AP, edit, workload
 
 import cocoeval_bridge as cb
 from cocoeval_bridge.engine.replay import Resampler
+from cocoeval_bridge.reference.pool import Pool
+from cocoeval_bridge.reference.process import Installation
 from cocoeval_bridge.workflows import cache
 
 
@@ -43,8 +45,10 @@ def test_a_replicate_equals_pycocotools_on_repeated_images(task):
             resampler.arrays(copies),
         )
         areas, caps = zip(*resampler.panels, strict=True)
-        np.testing.assert_array_equal(arrays.precision, expected["precision"][..., areas, caps])
-        np.testing.assert_array_equal(arrays.recall, expected["recall"][..., areas, caps])
+        for name in ("precision", "recall"):
+            wanted, labels = expected[name][..., areas, caps], arrays.labels.numpy()
+            np.testing.assert_array_equal(getattr(arrays, name), wanted[..., labels, :])
+            assert (np.delete(wanted, labels, axis=-2) == -1).all()
 
 
 def test_intervals_are_seeded_and_narrow_with_more_images(shapes, cli):
@@ -110,7 +114,7 @@ def test_resamples_are_paired(shapes):
     assert cb.compare({"one": run, "same": run}, bootstrap=20).differences[0].interval == (0, 0)
 
 
-def test_tables_keep_names_as_text_and_latex_compiles(shapes, tmp_path):
+def test_tables_keep_names_as_text_and_latex_compiles(shapes, tmp_path, missing):
     shapes.write("data.yaml", "val: images/val\nnames: ['a_b & 5% #1', '[x]{y}\\input{z}$', '*|<b>~^']\n")
     shapes.label(1).write_text(shapes.label(1).read_text() * 2)
     cb.save(cb.verify(cb.load(*shapes.pair), bootstrap=5), tmp_path)
@@ -121,7 +125,7 @@ def test_tables_keep_names_as_text_and_latex_compiles(shapes, tmp_path):
         for each in ("pycocotools 2.", "YOLO labels", "val split", "maxDets 1/10/100", "duplicate label rows")
     )
     if not shutil.which("pdflatex"):
-        pytest.skip("there is no pdflatex on PATH")
+        missing("there is no pdflatex on PATH")
     body = "".join(rf"\input{{{name}}}\par" for name in ("summary", "per_class", "methods"))
     (tmp_path / "paper.tex").write_text(
         rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
@@ -256,7 +260,7 @@ def test_the_cache_is_keyed_by_content_and_parameters(shapes, cli, cache_folder,
     assert cached()
     edit(shapes.json, lambda text: text.replace("},", "1},", 1))
     assert [cached(), cached()] == [False, True]
-    monkeypatch.setattr(cache, "pycocotools_version", lambda: "9.9")
+    monkeypatch.setattr(Pool, "installation", lambda self: Installation("9.9", "", ""))
     assert not cached()
 
 

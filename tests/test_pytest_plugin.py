@@ -5,10 +5,11 @@ from xml.etree import ElementTree
 
 import plain_map
 import pytest
-from support import PLAIN_MAP, SHAPES_AP, edit, per_image
+from support import PLAIN_MAP, ROOT, SHAPES_AP, edit, per_image
 
 import cocoeval_bridge as cb
 from cocoeval_bridge.diff.audit.examination import rules_for
+from cocoeval_bridge.integrations import pytest_plugin as cb_plugin
 from cocoeval_bridge.testing import assert_matches_official
 
 RUN = ("--cocoeval-gt=shapes/data.yaml", "--cocoeval-pred=shapes/runs/detect/val")
@@ -29,6 +30,19 @@ def test_unused_it_imports_nothing_heavy(pytester):
             assert not {"torch", "numpy", "cocoeval_bridge.run"} & set(sys.modules)
     """)
     pytester.runpytest_subprocess("-p", "no:hypothesispytest").assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize("release", ["6.2.5", "7.1.3"])
+def test_under_old_releases_of_pytest(project, release, missing, monkeypatch):
+    if not (folder := ROOT / f".venv/pytest-{release}").is_dir():
+        missing(f"pytest {release} is not installed; .ci/run installs it")
+    monkeypatch.setenv("PYTHONPATH", str(folder))
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # other projects' plugins have dropped these releases
+    project.makepyfile("def test_unrelated(): pass")
+    for arguments, passed in (((), 1), (("test_under_old_releases_of_pytest.py",), 1), (RUN, 8)):
+        ran = project.runpytest_subprocess("-p", cb_plugin.__name__, "--assert=plain", *arguments)
+        assert f"pytest-{release}" in ran.stdout.str()
+        ran.assert_outcomes(passed=passed)
 
 
 def test_one_named_test_for_each_rule(project):

@@ -16,11 +16,11 @@ def cases(pattern):
         for path in sorted(SHARED.glob(pattern))
         for case in json.loads(path.read_text())["cases"]
     ]
-    return found or [pytest.param(None, None, marks=pytest.mark.skip(reason="../shared is not here"))]
+    return found or [pytest.param(None, None, id="missing")]  # the `data` fixture then says so
 
 
 @pytest.mark.parametrize(("folder", "case"), cases("data/*/expected.json"))
-def test_real_runs_agree_and_give_their_official_numbers(folder, case, cli, monkeypatch):
+def test_real_runs_agree_and_give_their_official_numbers(folder, case, cli, monkeypatch, data):
     monkeypatch.chdir(folder)
     ran = cli("verify", case["gt"], case["pred"], "--task", case["task"], *case.get("args", ()), "--json")
     assert (ran.status, ran.json["verdict"], ran.json["cells"]["differing"]) == (0, "agree", 0)
@@ -32,7 +32,7 @@ def test_real_runs_agree_and_give_their_official_numbers(folder, case, cli, monk
 
 
 @pytest.mark.parametrize(("folder", "case"), cases("inputs/cases.json"))
-def test_input_cases(folder, case, cli):
+def test_input_cases(folder, case, cli, data):
     ran = cli("verify", folder / case["gt"], folder / case["pred"], *case["args"], "--json")
     assert "DOWNLOAD_KEY_RAN" not in ran.out + ran.err
     if case["expect"] == "refuse":

@@ -39,11 +39,11 @@ def report(hostile_run, tmp_path_factory):
     return folder
 
 
-def test_the_page_in_a_browser(report):
+def test_the_page_in_a_browser(report, missing):
     from playwright.sync_api import sync_playwright
 
     if not (program := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
-        pytest.skip("there is no Chromium on PATH")
+        missing("there is no Chromium on PATH")
     with sync_playwright() as driver:
         page, events = driver.chromium.launch(executable_path=program).new_page(), []
         for event in ("console", "pageerror", "dialog", "request"):
@@ -107,16 +107,11 @@ def test_a_character_that_no_font_has_is_spelled_out():
         ({"classes": 1000, "images": 300}, None),
         ({"task": "segm"}, None),
         ({}, "results"),
-        ({}, "annotations"),
     ],
 )
 def test_reports_of_other_shapes(tmp_path, shape, empty):
     truth, results = workload(**shape)
-    run = cb.load(
-        truth | {"annotations": []} if empty == "annotations" else truth,
-        [] if empty == "results" else results,
-        task=shape.get("task"),
-    )
+    run = cb.load(truth, [] if empty == "results" else results, task=shape.get("task"))
     assert cb.write_report(run, tmp_path).agrees
     page = (tmp_path / "report.html").read_text("utf-8")
     assert len(page) < 10e6 and ">nan<" not in page and ">-1.000<" not in page

@@ -59,9 +59,6 @@ def threshold_table(result: Result) -> pd.DataFrame:
 
 def precision_table(result: Result, iou: float) -> pd.DataFrame:
     """The sampled envelope that AP averages: a row for each recall, a column for each class with objects."""
-    samples = result.precision[result.grid.iou_index(iou), :, :, 0, -1]
-    present = np.flatnonzero(samples[0] > -1)
+    samples = result.curves.precision[result.grid.iou_index(iou), :, :, 0, -1]
     recalls = pd.Index(np.linspace(0, 1, len(samples)).round(2), name="recall")
-    return pd.DataFrame(
-        samples[:, present], index=recalls, columns=[result.classes[label] for label in present.tolist()]
-    )
+    return pd.DataFrame(samples, index=recalls, columns=[result.classes[label] for label in result.curves.labels])

@@ -9,8 +9,10 @@ from cocoeval_bridge.engine.conventions import COCO
 from cocoeval_bridge.engine.evaluate import evaluate
 from cocoeval_bridge.result import Grid
 from cocoeval_bridge.run import Run
+from cocoeval_bridge.segments import Ints
 
-BACKGROUND = "background"
+BACKGROUND, OTHERS = "background", "other classes"
+MOST_CLASSES = 2_000
 ACROSS_CLASSES = replace(COCO, cap="none", iou_ties="first", by_size=False)
 
 
@@ -22,14 +24,26 @@ def confusion_matrix(run: Run, conf: float, iou: float) -> pd.DataFrame:
     kept = run.take(np.arange(len(run.objects)), np.flatnonzero(run.detections.scores >= conf))
     matches = evaluate(kept.as_one_class(), Grid((iou,)), ACROSS_CLASSES).matches
     assert matches is not None
-    outcome, background = matches.at(iou), len(run.classes)
-    said, was = kept.detections.label, kept.objects.label
+    outcome, shown = matches.at(iou), _classes_shown(kept)
+    names = [run.classes.names[label] for label in shown.tolist()]
+    place = np.full(len(run.classes), len(shown))
+    place[shown] = np.arange(len(shown))
+    said, was = place[kept.detections.label], place[kept.objects.label]
+    names += [OTHERS] * (len(shown) in said or len(shown) in was) + [BACKGROUND]
+    background = len(names) - 1
     matrix = np.zeros((background + 1, background + 1), np.int64)
     np.add.at(matrix, (said[outcome.true_positive], was[outcome.object[outcome.true_positive]]), 1)
     np.add.at(matrix[:, background], said[outcome.false_positive], 1)
     np.add.at(matrix[background], was[outcome.missed], 1)
-    names = [*run.classes.names, BACKGROUND]
     return pd.DataFrame(matrix, index=pd.Index(names, name="predicted"), columns=pd.Index(names, name="true"))
+
+
+def _classes_shown(run: Run) -> Ints:
+    """All classes; or of more than a square table can hold, those with most objects and detections."""
+    if len(run.classes) <= MOST_CLASSES:
+        return np.arange(len(run.classes))
+    used, counts = np.unique(np.concatenate([run.objects.label, run.detections.label]), return_counts=True)
+    return np.sort(used[np.argsort(-counts, kind="stable")[:MOST_CLASSES]])
 
 
 def normalised(matrix: pd.DataFrame) -> pd.DataFrame:

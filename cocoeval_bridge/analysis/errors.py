@@ -29,9 +29,9 @@ class Errors:
 def classify(matched: Matched) -> Errors:
     run, outcome = matched.run, matched.assignment
     found, objects = run.detections, run.objects
-    own, other, overlap = overlaps(run, min(BACKGROUND_IOU, matched.iou))
-    wanted = outcome.false_positive[own] & matched.counts[other]
-    own, other, overlap = own[wanted], other[wanted], overlap[wanted]
+    false, counted = np.flatnonzero(outcome.false_positive), np.flatnonzero(matched.counts)
+    own, other, overlap = overlaps(run.take(counted, false), min(BACKGROUND_IOU, matched.iou))
+    own, other = false[own], counted[other]
     same_class = found.label[own] == objects.label[other]
 
     def closest(among: Bools) -> tuple[Floats, Ints]:

@@ -25,7 +25,7 @@ def tie_range(run: Run, result: Result, seed: int) -> TieRange | None:
         return None
     ranked, pooled = matches.ranked, int(not result.grid.class_agnostic)
     label, scores, image = found.label[ranked] * pooled, found.scores[ranked], found.image[ranked]
-    tie = np.cumsum((np.diff(label, prepend=-1) != 0) | (np.diff(scores, prepend=np.inf) != 0))
+    tie = np.cumsum((np.diff(label, prepend=-1) != 0) | (np.diff(scores, prepend=np.inf) != 0), dtype=np.int64)
     later_image = (np.diff(tie, prepend=0) == 0) & (np.diff(image, prepend=0) != 0)
     to_find = np.bincount(run.objects.label[matches.counts[0]] * pooled, minlength=len(result.classes))
     outcomes = [(each.true_positive[ranked], each.false_positive[ranked]) for each in map(matches.at, result.grid.iou)]

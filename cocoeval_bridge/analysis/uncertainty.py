@@ -4,7 +4,6 @@ AP reads high on few objects, because its envelope keeps every lucky stretch of 
 sees little of that, so the bias is measured apart: it goes as one over the root of the size, and half samples show it.
 """
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -13,6 +12,7 @@ import numpy as np
 
 from cocoeval_bridge.analysis.ties import TieRange, tie_range
 from cocoeval_bridge.engine.replay import Resampler
+from cocoeval_bridge.process_state import warnings_ignored
 from cocoeval_bridge.result import Result
 from cocoeval_bridge.run import Run
 from cocoeval_bridge.segments import Floats
@@ -61,8 +61,7 @@ def resample(
     resampler, rng, images = Resampler(run, result), np.random.default_rng(seed), len(run.images)
     (whole,) = resampler.class_values([np.ones(images, np.int64)])
     summary, class_ap = np.zeros((count, len(whole))), np.zeros((count, len(result.classes)))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # a class or a size may be absent from a resample
+    with warnings_ignored():  # NumPy warns when a class or a size is absent from a resample
         sides = [rng.permutation(images) % 2 for _ in range(HALVINGS)]
         halves = np.nanmean(resampler.class_values([*sides, *(1 - side for side in sides)]), axis=0)
         bias = (halves - whole) / (np.sqrt(2) - 1)

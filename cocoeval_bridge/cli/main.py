@@ -1,7 +1,6 @@
 """The `cocoeval-bridge` command."""
 
 import gc
-import io
 import sys
 import traceback
 from typing import Annotated
@@ -9,8 +8,10 @@ from typing import Annotated
 import typer
 
 from cocoeval_bridge.cli import models, scoring
+from cocoeval_bridge.cli.streams import guard
 from cocoeval_bridge.version import VERSION
 
+UNUSABLE = 2
 INTERNAL_ERROR = 3  # Python's own 1 would read as a disagreement
 YOUNG_OBJECTS = 200_000
 
@@ -57,9 +58,7 @@ def _about(
 
 def main() -> None:
     gc.set_threshold(YOUNG_OBJECTS)  # importing torch makes a million objects, none of them garbage
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    output, _ = guard("stdout"), guard("stderr")
     try:
         app(prog_name="cocoeval-bridge")
     except Exception:
@@ -68,3 +67,8 @@ def main() -> None:
         sys.exit(INTERNAL_ERROR)
     finally:
         gc.freeze()  # spares the interpreter a last collection over them
+        sys.stdout.flush()
+        # A reader such as `head` may stop when it has seen enough. Anything else has lost the result.
+        if output and output.failure and not isinstance(output.failure, BrokenPipeError):
+            print(f"The output could not be written: {output.failure.strerror}.", file=sys.stderr)
+            sys.exit(UNUSABLE)

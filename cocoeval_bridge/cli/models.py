@@ -30,7 +30,7 @@ def val(
     from cocoeval_bridge import api
     from cocoeval_bridge.cli.session import session
     from cocoeval_bridge.options import key_values
-    from cocoeval_bridge.report import bundles, documents, terminal
+    from cocoeval_bridge.report import documents, terminal
 
     with session(given) as current:
         named = {"imgsz": imgsz, "batch": batch, "conf": conf, "iou": iou, "device": device}
@@ -40,11 +40,7 @@ def val(
         explanation, verification = result.explanation, result.explanation.verification
         current.written = "The predictions were not kept; --out keeps them."
         if out:
-            current.write(
-                out,
-                bundles.of_verification(verification, out) | bundles.of_explanation(explanation),
-                [verification.run],
-            )
+            current.wrote(out, result.files)
         current.finish(
             partial(documents.of_validation, explanation, result.card),
             lambda screen: terminal.show_validation(screen, explanation, result.card),
@@ -77,7 +73,7 @@ def audit(
         if out:
             from cocoeval_bridge.report import bundles
 
-            current.write(out, bundles.of_audit(result))
+            current.write(out, "audit", bundles.of_audit(result))
         current.finish(partial(documents.of_audit, result), partial(terminal.show_audit, audit=result), result.passed)
 
 
@@ -112,7 +108,7 @@ def compare(
                 named, costs, (map_weight, speed_weight), target_fps, progress=progress, **current.options
             )
         if out:
-            current.write(out, bundles.of_comparison(result), runs, [costs])
+            current.write(out, "comparison", bundles.of_comparison(result), runs, [costs])
         checked = [model.verification for model in result.models]
         current.finish(
             partial(documents.of_comparison, result),
@@ -159,5 +155,5 @@ def history(
         if out:
             from cocoeval_bridge.report import bundles
 
-            current.write(out, bundles.of_history(result), inputs=[results])
+            current.write(out, "history", bundles.of_history(result), inputs=[results])
         current.finish(partial(documents.of_history, result), partial(terminal.show_history, history=result))

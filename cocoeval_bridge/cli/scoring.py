@@ -51,17 +51,18 @@ def score(
     from cocoeval_bridge.cli.session import session
     from cocoeval_bridge.options import Options
     from cocoeval_bridge.report import documents, terminal
-    from cocoeval_bridge.workflows.score import score, scoring_notes
+    from cocoeval_bridge.workflows.score import require_number, score, scoring_notes
 
     with session(given) as current:
         with current.progress():
             options, run = Options.of(current.options), current.load(gt, pred)
             result = score(run, options)
+            require_number(run, result)
             findings = [*run.findings, *scoring_notes(run, result, options)]
         if out:
             from cocoeval_bridge.report import bundles
 
-            current.write(out, bundles.of_score(result), [run])
+            current.write(out, "score", bundles.of_score(result), [run])
         current.finish(
             partial(documents.of_score, run, result, findings),
             lambda screen: terminal.show_score(screen, run, result, findings),
@@ -128,7 +129,7 @@ def explain(
         if out:
             from cocoeval_bridge.report import bundles
 
-            current.write(out, bundles.of_explanation(result), [run, verification.run])
+            current.write(out, "explanation", bundles.of_explanation(result), [run, verification.run])
         current.finish(
             partial(documents.of_explanation, result),
             partial(terminal.show_explanation, explanation=result),

@@ -9,13 +9,14 @@ from typing import Any
 
 import typer
 
-from cocoeval_bridge.findings import Finding, InputError, counted, refusal
+from cocoeval_bridge.findings import Finding, InputError, counted, refusing_what_does_not_fit
 from cocoeval_bridge.formats.load import load_run
 from cocoeval_bridge.options import READING, Options
+from cocoeval_bridge.reference.pool import start_early
 from cocoeval_bridge.report import documents
 from cocoeval_bridge.report.console import Screen, progress_on_stderr
 from cocoeval_bridge.run import Run
-from cocoeval_bridge.workflows.outputs import Files, write_files
+from cocoeval_bridge.workflows.outputs import Files, write_outputs
 
 FAILED, UNUSABLE, INTERRUPTED = 1, 2, 130
 
@@ -33,8 +34,10 @@ class Session:
     def load(self, ground_truth: Path, predictions: Path | None) -> Run:
         return load_run(ground_truth, predictions, Options.of(self.reading))
 
-    def write(self, out: Path, files: Files, runs: Sequence[Run] = (), inputs: Sequence[Path | None] = ()) -> None:
-        self.wrote(out, write_files(out, files, runs, inputs))
+    def write(
+        self, out: Path, name: str, files: Files, runs: Sequence[Run] = (), inputs: Sequence[Path | None] = ()
+    ) -> None:
+        self.wrote(out, write_outputs(out, {name: files}, runs, inputs))
 
     def wrote(self, out: Path, paths: Sequence[Path]) -> None:
         self.written = f"Wrote {counted(len(paths), 'file')} to {out}"
@@ -67,13 +70,15 @@ def session(given: dict[str, Any]) -> Iterator[Session]:
     reading = {name: given.pop(name) for name in READING if name in given}
     current = Session(given, reading, given.pop("json"), given.pop("strict", False))
     try:
-        try:
+        with refusing_what_does_not_fit():
+            if "reference" in given:
+                start_early()
             yield current
-        except KeyboardInterrupt:
-            Screen(stderr=True).line("Interrupted: there is no verdict.")
-            raise typer.Exit(INTERRUPTED) from None
-        except MemoryError:
-            raise refusal("over-limit", "The run does not fit in this machine's memory. Try --subset.") from None
+    except KeyboardInterrupt:
+        Screen(stderr=True).line("Interrupted: there is no verdict.")
+        raise typer.Exit(INTERRUPTED) from None
+    except EOFError as error:  # typer would take it for an unanswered prompt, and exit with 1
+        raise RuntimeError("A stream ended early") from error
     except InputError as error:
         if current.as_json:
             sys.stdout.write(documents.as_json(documents.of_findings(error.findings)))

@@ -86,14 +86,16 @@ def compare_answer(official: Result, answer: Answer, atol: float) -> Diff:
 
 
 def _compare_arrays(official: Result, answer: Answer, atol: float) -> Diff:
-    filled = {name: getattr(official, name).copy() for name in answer.arrays}
+    curves = official.curves.for_classes(np.union1d(official.curves.labels, np.array(answer.labels, np.int64)))
+    places = np.searchsorted(curves.labels, answer.labels)
+    filled = {name: getattr(curves, name).copy() for name in answer.arrays}
     for name, given in answer.arrays.items():
-        wanted = filled[name][..., answer.labels, :, :].shape
+        wanted = filled[name][..., places, :, :].shape
         if given.shape != wanted:
             shapes = f"`{name}` of shape {list(given.shape)}, not {list(wanted)}"
             return Diff(1, 1, 1.0, (Disagreement(None, None, "all", official.grid.max_dets[-1], shapes, 1.0, None),))
-        filled[name][..., answer.labels, :, :] = given
-    diff = compare_arrays(official, replace(official, **filled), atol)
+        filled[name][..., places, :, :] = given
+    diff = compare_arrays(official, replace(official, curves=curves._replace(**filled)), atol)
     return replace(diff, compared=sum(each.size for each in answer.arrays.values()))
 
 

@@ -1,12 +1,13 @@
 """Calling a user's own mAP function."""
 
-import contextlib
 import importlib
 import importlib.util
+import os
 import sys
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ import numpy as np
 from cocoeval_bridge.diff.answer import Answer, UnreadableAnswer, read_answer
 from cocoeval_bridge.findings import refusal
 from cocoeval_bridge.options import Options
-from cocoeval_bridge.run import Run, to_corners
+from cocoeval_bridge.process_state import importable, prints_to_stderr
+from cocoeval_bridge.run import Run, box_area, from_corners, to_corners
 from cocoeval_bridge.segments import offsets_of
 
 MapFunction = Callable[[list[dict[str, Any]], list[dict[str, Any]]], Any]
@@ -34,12 +36,16 @@ class Candidate:
     function: MapFunction
     name: str
     options: Options
+    folder: str | None = None  # where it was imported from, since it may import its neighbours when it is called
 
     @classmethod
     def of(cls, given: MapFunction | str, options: Options) -> "Candidate":
         """From a function, `module:function` or `file.py:function`."""
         if isinstance(given, str):
-            return cls(_imported(given), given, options)
+            where = given.rpartition(":")[0]
+            folder = os.path.realpath(Path(where, "..") if where.endswith(".py") else "")
+            with importable(folder):
+                return cls(_imported(given), given, options, folder)
         return cls(given, f"{given.__module__}:{getattr(given, '__qualname__', type(given).__name__)}", options)
 
     def fitted(self, run: Run) -> Run:
@@ -54,7 +60,7 @@ class Candidate:
         arguments = [self._by_image(copy, cuts) for copy, (_, cuts) in zip(copies, tables, strict=True)]
         layout = _layout(arguments)
         try:
-            with contextlib.redirect_stdout(sys.stderr):  # stdout is for results
+            with prints_to_stderr(), importable(self.folder) if self.folder else nullcontext():
                 returned = self.function(*arguments)
         except (Exception, SystemExit) as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
@@ -78,6 +84,16 @@ class Candidate:
 
             parts = [torch.from_numpy(column).split(np.diff(cuts).tolist()) for column in table.values()]
         return [dict(zip(table, image, strict=True)) for image in zip(*parts, strict=True)]
+
+
+def as_corners_give_it(run: Run) -> Run:
+    """The run with the sizes that a function gets back from corners: (x + w) - x need not be w in floating point."""
+    objects, detections = (from_corners(to_corners(each.boxes)) for each in (run.objects, run.detections))
+    return replace(
+        run,
+        objects=replace(run.objects, boxes=objects),
+        detections=replace(run.detections, boxes=detections, area=box_area(detections)),
+    )
 
 
 def _columns(run: Run) -> list[tuple[dict[str, Any], Any]]:
@@ -110,11 +126,8 @@ def _imported(spec: str) -> MapFunction:
     if not where or not name:
         raise refusal("bad-option", f"{spec!r} names no function. Write module:function or file.py:function.")
     is_file = where.endswith(".py")
-    folder = str(Path(where).resolve().parent if is_file else Path.cwd())
-    if folder not in sys.path:
-        sys.path.append(folder)  # last, so that the user's files never stand in for a library
     try:
-        with contextlib.redirect_stdout(sys.stderr):
+        with prints_to_stderr():
             found: Any = _run_file(Path(where)) if is_file else importlib.import_module(where)
         for part in name.split("."):
             found = getattr(found, part)
@@ -126,6 +139,8 @@ def _imported(spec: str) -> MapFunction:
 
 
 def _run_file(path: Path) -> Any:
+    if not path.is_file():
+        raise FileNotFoundError(f"{path} is not a file")
     spec = importlib.util.spec_from_file_location(f"candidate_{path.stem}", path)
     assert spec and spec.loader
     sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)

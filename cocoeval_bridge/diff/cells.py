@@ -94,19 +94,21 @@ def worst_first(disagreements: list[Disagreement]) -> tuple[Disagreement, ...]:
 
 def compare_arrays(official: Result, other: Result, atol: float = 0.0) -> Diff:
     """Every cell of precision, recall and scores, with one disagreement for each curve that has a differing cell."""
+    labels = np.union1d(official.curves.labels, other.curves.labels)  # all other classes are -1 on both sides
+    own, theirs = (each.curves.for_classes(labels) for each in (official, other))
     pairs = {
-        "precision": (official.precision, other.precision),
-        "recall": (official.recall[:, None], other.recall[:, None]),
-        "score": (official.scores, other.scores),
+        "precision": (own.precision, theirs.precision),
+        "recall": (own.recall[:, None], theirs.recall[:, None]),
+        "score": (own.scores, theirs.scores),
     }
-    compared = sum(one.size for one, _ in pairs.values())
+    compared = official.recall.size * (2 * own.precision.shape[1] + 1)
     gaps = {name: _gaps(*pair) for name, pair in pairs.items() if not np.array_equal(*pair)}
     found: dict[tuple[int, ...], Disagreement] = {}
     for name, apart in gaps.items():
-        for cell in map(tuple, np.argwhere(apart.max(axis=1) > atol).tolist()):
-            threshold, label, area, cap = cell
-            sample = int(apart[threshold, :, label, area, cap].argmax())
-            quantity, values = name, [each[threshold, sample, label, area, cap] for each in pairs[name]]
+        for threshold, place, area, cap in np.argwhere(apart.max(axis=1) > atol).tolist():
+            cell = (threshold, int(labels[place]), area, cap)
+            sample = int(apart[threshold, :, place, area, cap].argmax())
+            quantity, values = name, [each[threshold, sample, place, area, cap] for each in pairs[name]]
             if name == "precision" and official.ap[cell] != other.ap[cell]:
                 quantity, values = "AP", [official.ap[cell], other.ap[cell]]
             elif name != "recall":

@@ -85,10 +85,10 @@ def find_witness(
     def shows_it(smaller: Run) -> bool:
         if time.monotonic() > deadline or not len(smaller.images):
             return False
-        if call.fault:
-            return (candidate(smaller).fault or "").split(":")[0] == call.fault.split(":")[0]
         if smaller.objects.crowd.all() and not run.objects.crowd.all():
             return False  # with nothing to find AP is undefined, which would be another matter
+        if call.fault:
+            return (candidate(smaller).fault or "").split(":")[0] == call.fault.split(":")[0]
         answer = candidate(smaller).answer
         return answer is not None and compare_answer(evaluate(smaller, grid), answer, atol).differing > 0
 

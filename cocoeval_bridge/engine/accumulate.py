@@ -15,8 +15,9 @@ from cocoeval_bridge.result import Grid
 
 
 class Arrays(NamedTuple):
-    """The last two axes are classes and panels."""
+    """The last two axes are the classes in `labels` and the panels."""
 
+    labels: Tensor  # the classes that have something to find
     precision: Tensor  # [IoU, recall, ., .]
     recall: Tensor  # [IoU, ., .]
     scores: Tensor  # [IoU, recall, ., .]
@@ -31,7 +32,12 @@ class Accumulator:
         self.grid, self.panels, self.convention = grid, panels, convention
         self.objects = objects
         self.panel_area = torch.tensor([area for area, _ in panels], device=objects.device)
-        self.to_find = objects.index_select(1, self.panel_area).view(-1)  # by cell: class, then panel
+        # Classes with nothing to find share one spare place at the end of the arrays, which `finish` cuts off.
+        has_objects = objects.any(dim=1)
+        self.labels = where_true(has_objects)
+        self.place = torch.where(has_objects, has_objects.cumsum(0) - 1, len(self.labels))
+        kept = take(objects, torch.cat([self.labels, where_true(~has_objects)[:1]]))
+        self.to_find = kept.index_select(1, self.panel_area).view(-1)  # by cell: place, then panel
         samples = np.linspace(0, 1, 11 if convention.integration == "11-point" else 101)
         self.samples = torch.from_numpy(samples).to(objects.device)
 
@@ -43,7 +49,7 @@ class Accumulator:
         self.has_negative_scores = False
 
     def add(self, outcomes: Outcomes) -> None:
-        classes = torch.arange(outcomes.classes.start, outcomes.classes.stop, device=self.objects.device)
+        classes = self.place[outcomes.classes]
         panel_count = len(self.panels)
         cell = (classes * panel_count + torch.arange(panel_count, device=classes.device)[:, None]).view(-1)
         to_find = take(self.to_find, cell)
@@ -84,9 +90,12 @@ class Accumulator:
             integral = self._trapezoids().index_fill_(-1, undefined, -1)
         elif self.convention.integration == "all-point":
             integral = self.exact_area.index_fill_(-1, undefined, -1)
-        shape = (len(self.objects), len(self.panels))
-        precision, recall, scores = (array.unflatten(-1, shape) for array in (self.precision, self.recall, self.scores))
-        return Arrays(precision, recall, scores, None if integral is None else integral.unflatten(-1, shape))
+
+        def by_class(array: Tensor) -> Tensor:
+            return array.unflatten(-1, (-1, len(self.panels)))[..., : len(self.labels), :]
+
+        precision, recall, scores = map(by_class, (self.precision, self.recall, self.scores))
+        return Arrays(self.labels, precision, recall, scores, None if integral is None else by_class(integral))
 
     def _samples_reached(self, objects: Tensor) -> tuple[Tensor, Tensor]:
         """For 0..n true positives, the last recall sample reached; and where each curve's entries start."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cocoeval_bridge.engine.conventions import Convention
-from cocoeval_bridge.engine.pairs import Pairs, over_all_pairs, over_ranges, overlap_ratio, shared_area
+from cocoeval_bridge.engine.pairs import PairCounter, Pairs, over_all_pairs, over_ranges, overlap_ratio, shared_area
 from cocoeval_bridge.engine.primitives import (
     batches,
     expand,
@@ -41,10 +41,11 @@ def box_pairs(scene: Scene, block: Block, region: Tensor, convention: Convention
     def with_nearby(group: Tensor, slots: Tensor) -> Pairs:
         boxes = detection_boxes(slots)
         return Pairs.join(
-            measured(take(slots, near), take(boxes, near), take(located, centre), None)
+            counted(measured(take(slots, near), take(boxes, near), take(located, centre), None))
             for near, centre in centres.near(boxes, group, lowest)
         )
 
+    counted = PairCounter(block)
     anywhere = region if lowest >= LOWEST_PRUNED_IOU else torch.ones_like(region)
     found = [over_all_pairs(with_anything, block, where_true(anywhere), BATCH_PAIRS)]
     if len(located := where_true(~anywhere)):

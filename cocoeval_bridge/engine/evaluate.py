@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -20,23 +21,29 @@ from cocoeval_bridge.engine.outcomes import (
     match_block,
     objects_by_class,
 )
+from cocoeval_bridge.engine.pairs import in_rounds
 from cocoeval_bridge.engine.primitives import offsets_of, take
 from cocoeval_bridge.engine.ranking import Ranking
 from cocoeval_bridge.engine.scene import Scene
-from cocoeval_bridge.engine.threads import cores_for_parts, side_by_side
-from cocoeval_bridge.result import NO_CAP, Grid, Matches, Result
+from cocoeval_bridge.engine.threads import engine_work, side_by_side
+from cocoeval_bridge.result import NO_CAP, Curves, Grid, Matches, Result
 from cocoeval_bridge.run import Run
 from cocoeval_bridge.segments import Floats, Ints
 
 
-def evaluate(run: Run, grid: Grid | None = None, convention: Convention = COCO, device: str = "cpu") -> Result:
-    """Score a run; by default on its task's official grid, by COCO's rules."""
-    return evaluate_scene(Scene.of(run, device), grid or Grid.official(run.task), convention)
+@engine_work()
+def evaluate(
+    run: Run, grid: Grid | None = None, convention: Convention = COCO, device: str = "cpu", patient: bool = True
+) -> Result:
+    """Score a run; by default on its task's official grid, by COCO's rules.
+
+    Unless `patient`, a run in which very many boxes overlap each other raises TooManyPairs, where it would take long.
+    """
+    return evaluate_scene(Scene.of(run, device), grid or Grid.official(run.task), convention, patient)
 
 
-@torch.inference_mode()
-@cores_for_parts()
-def evaluate_scene(scene: Scene, grid: Grid, convention: Convention = COCO) -> Result:
+@engine_work()
+def evaluate_scene(scene: Scene, grid: Grid, convention: Convention = COCO, patient: bool = True) -> Result:
     """Score tensors where they are. Only the finished arrays move to the host."""
     if convention.cap != "class":
         grid = replace(grid, max_dets=(NO_CAP,))
@@ -49,7 +56,7 @@ def evaluate_scene(scene: Scene, grid: Grid, convention: Convention = COCO) -> R
     ranking, object_lanes = Ranking(scene, grid, convention), counted_lanes(counts, grid)
 
     def score_block(classes: slice) -> MatchedBlock:
-        block = match_block(scene, ranking.block(classes), grid, convention, object_lanes)
+        block = match_block(scene, ranking.block(classes), grid, convention, object_lanes, patient)
         accumulator.add(block.outcomes)
         return block
 
@@ -68,24 +75,29 @@ def evaluate_scene(scene: Scene, grid: Grid, convention: Convention = COCO) -> R
         task=scene.task,
         classes=grid.class_names(scene.classes),
         grid=grid,
-        precision=by_area_and_cap(arrays.precision),
-        recall=by_area_and_cap(arrays.recall),
-        scores=by_area_and_cap(arrays.scores),
+        curves=Curves(
+            _on_host([arrays.labels]),
+            by_area_and_cap(arrays.precision),
+            by_area_and_cap(arrays.recall),
+            by_area_and_cap(arrays.scores),
+            None if arrays.integral is None else by_area_and_cap(arrays.integral),
+        ),
         convention=convention.name,
-        integral=None if arrays.integral is None else by_area_and_cap(arrays.integral),
         matches=matches,
         operating_point=operating_point,
     )
 
 
-@torch.inference_mode()
+@engine_work()
 def overlaps(run: Run, lowest: float) -> tuple[Ints, Ints, Floats]:
     """(detection, object, overlap) for every pair on an image, of any classes, that overlaps by `lowest`."""
     scene, parts = Scene.of(run.as_one_class()), []
     ranking = Ranking(scene, Grid(max_dets=(NO_CAP,)), COCO)
     for block in map(ranking.block, ranking.spans):
-        pairs = PAIR_FINDERS[run.task](scene, block, take(scene.crowd, block.objects), COCO, lowest)
-        parts.append((take(block.detections, pairs.slot), take(block.objects, pairs.object), pairs.overlap))
+        region = take(scene.crowd, block.objects)
+        find = partial(PAIR_FINDERS[run.task], scene, region=region, convention=COCO, lowest=lowest)
+        for pairs in in_rounds(find, block):
+            parts.append((take(block.detections, pairs.slot), take(block.objects, pairs.object), pairs.overlap))
     detection, partner, overlap = map(_on_host, zip(*parts, strict=True))
     return detection, partner, overlap
 

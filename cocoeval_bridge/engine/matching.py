@@ -52,14 +52,14 @@ class Matcher:
         self.last = (place - depth + take(options, self.pairs.slot) - 1).split(self.sizes)
         self.spent = torch.where(take(reusable, self.pairs.object), self.object_count, self.pairs.object)
 
-    def match(self, close: Tensor, counts: Tensor) -> Tensor:
+    def match(self, close: Tensor, counts: Tensor, free: Tensor) -> Tensor:
         """The lanes in which each of `self.pairs` is a match.
 
         Args:
             close: [P] the lanes in which the pair overlaps enough.
             counts: [P] the lanes in which its object has to be found. Other objects are a detection's last resort.
+            free: [objects + 1] the lanes in which each object is not yet taken; updated in place.
         """
-        free = close.new_full((self.object_count + 1,), -1)
         won = torch.empty_like(close)
         columns = (close, counts, self.pairs.object, self.spent, won)
         turns = zip(*(column.split(self.sizes) for column in columns), strict=True)

@@ -1,6 +1,7 @@
 """From a scene to the outcome of every detection, in the order that the curves take them."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,7 +11,8 @@ from cocoeval_bridge.engine.conventions import Convention
 from cocoeval_bridge.engine.keypoints import keypoint_pairs
 from cocoeval_bridge.engine.masks import mask_pairs
 from cocoeval_bridge.engine.matching import Matcher
-from cocoeval_bridge.engine.primitives import positions, take
+from cocoeval_bridge.engine.pairs import Pairs, in_rounds
+from cocoeval_bridge.engine.primitives import positions, take, where_true
 from cocoeval_bridge.engine.ranking import Block, curve_order
 from cocoeval_bridge.engine.scene import Scene
 from cocoeval_bridge.result import COCO_IOUS, Grid
@@ -56,20 +58,30 @@ def objects_by_class(label: Tensor, counts: Tensor, class_count: int) -> Tensor:
     return totals.scatter_add_(1, label.clamp(max=class_count - 1).expand_as(counts), counts.long()).T.contiguous()
 
 
-def match_block(scene: Scene, block: Block, grid: Grid, convention: Convention, object_lanes: Tensor) -> MatchedBlock:
+def match_block(
+    scene: Scene, block: Block, grid: Grid, convention: Convention, object_lanes: Tensor, patient: bool = True
+) -> MatchedBlock:
     """`object_lanes` is from `counted_lanes`."""
     thresholds, width, device = _thresholds(grid, convention), grid.ious_per_word, object_lanes.device
-    crowd = take(scene.crowd, block.objects)
+    crowd, block_lanes = take(scene.crowd, block.objects), take(object_lanes, block.objects)
     region = crowd if convention.crowds == "region" else torch.zeros_like(crowd)
-    matcher = Matcher(
-        PAIR_FINDERS[scene.task](scene, block, region, convention, float(thresholds[0])), block, crowd, convention
-    )
-    pairs = matcher.pairs
-    objects = take(block.objects, pairs.object)
-    counted = take(object_lanes, objects)
+    find = partial(PAIR_FINDERS[scene.task], scene, region=region, convention=convention, lowest=float(thresholds[0]))
     lanes_up_to = ((1 << torch.arange(width + 1, device=device)) - 1) * _first_lanes(grid, device).sum()
-    reached = (torch.bucketize(pairs.overlap, word, right=True) for word in thresholds.to(device).split(width))
-    lanes = torch.stack([matcher.match(take(lanes_up_to, each), counted) for each in reached])
+    words = thresholds.to(device).split(width)
+    free = object_lanes.new_full((len(words), len(crowd) + 1), -1)
+
+    winners, won = [], []
+    for overlapping in in_rounds(find, block, patient):
+        matcher = Matcher(overlapping, block, crowd, convention)
+        pairs = matcher.pairs
+        close = (take(lanes_up_to, torch.bucketize(pairs.overlap, word, right=True)) for word in words)
+        counted = take(block_lanes, pairs.object)
+        lanes = torch.stack([matcher.match(each, counted, own) for each, own in zip(close, free, strict=True)])
+        kept = where_true(lanes.any(dim=0))
+        winners.append(pairs.take(kept))
+        won.append(lanes.index_select(1, kept))
+    pairs, lanes = Pairs.join(winners), torch.cat(won, dim=1)
+    objects, counted = take(block.objects, pairs.object), take(block_lanes, pairs.object)
 
     scores, slots = curve_order(scene, block, convention)
     place = take(torch.empty_like(slots).scatter_(0, slots, positions(slots)), pairs.slot)

@@ -11,7 +11,7 @@ from cocoeval_bridge.engine.conventions import COCO
 from cocoeval_bridge.engine.curves import WORTH_THREADS
 from cocoeval_bridge.engine.outcomes import Outcomes, counted_lanes, detection_lanes, objects_by_class
 from cocoeval_bridge.engine.primitives import expand, falling_order, offsets_of, stable_sort, take, where_true
-from cocoeval_bridge.engine.threads import side_by_side
+from cocoeval_bridge.engine.threads import engine_work, side_by_side
 from cocoeval_bridge.result import Grid, Result, Statistic, statistics
 from cocoeval_bridge.run import Run
 from cocoeval_bridge.segments import Bools, Floats, Ints
@@ -20,6 +20,7 @@ from cocoeval_bridge.segments import Bools, Floats, Ints
 class Resampler:
     """The summary for any number of copies of each image, as COCOeval gives it when copies take consecutive ids."""
 
+    @engine_work()
     def __init__(self, run: Run, result: Result) -> None:
         matches, self.grid = result.matches, result.grid
         assert matches is not None
@@ -53,10 +54,10 @@ class Resampler:
         self.image = take(image, self.starts)
         self.class_starts = torch.searchsorted(take(label, self.starts), torch.arange(self.class_count + 1))
 
-    @torch.inference_mode()
+    @engine_work()
     def arrays(self, copies: Ints) -> Arrays:
         """Precision and recall by class and by `self.panels`."""
-        weights = torch.from_numpy(copies)
+        weights = torch.from_numpy(copies).long()
         sizes = take(weights, self.image).mul_(self.lengths)
         stretch, step = expand(torch.zeros_like(sizes), sizes)
         rows = step.remainder_(take(self.lengths, stretch)).add_(take(self.starts, stretch))
@@ -72,6 +73,7 @@ class Resampler:
         accumulator.add(outcomes)
         return accumulator.finish()
 
+    @engine_work()
     def class_values(self, draws: Sequence[Ints]) -> Floats:
         """[draws, statistics, classes] for each draw of copies, NaN where a class has nothing to find."""
         return np.array(side_by_side(self._class_values, draws, self.starts.device, len(self.starts) > WORTH_THREADS))
@@ -83,7 +85,8 @@ class Resampler:
         for each in self.statistics.values():
             table = tables[each.recall][..., self.panels.index(self._panel(each))]
             rows.append(table.mean(axis=0) if each.iou is None else table[self.grid.iou_index(each.iou)])
-        values = np.array(rows)
+        values = np.full((len(rows), self.class_count), -1.0)
+        values[:, arrays.labels.numpy()] = rows
         return np.where(values > -1, values, np.nan)
 
     def _panel(self, statistic: Statistic) -> tuple[int, int]:
@@ -91,16 +94,16 @@ class Resampler:
         return self.grid.area_index(statistic.area) or 0, caps.index(statistic.cap or caps[-1])
 
 
-@torch.inference_mode()
+@engine_work()
 def ap_of_outcomes(label: Ints, scores: Floats, is_hit: Bools, to_find: Ints) -> float | None:
     """COCO's AP at one threshold for detections that are each true or false. Ties keep the order given."""
-    labels, order = stable_sort(torch.from_numpy(label), len(to_find))
+    labels, order = stable_sort(torch.from_numpy(label).long(), len(to_find))
     ranked, by_score = falling_order(labels, len(to_find), take(torch.from_numpy(scores), order))
     hits: Tensor = take(torch.from_numpy(is_hit), take(order, by_score)).long()[None]
     starts = torch.searchsorted(labels, torch.arange(len(to_find) + 1))
     outcomes = Outcomes(slice(0, len(to_find)), starts, ranked, torch.zeros_like(labels), hits >= 0, hits, hits)
     grid = Grid((0.5,), Grid().areas[:1], (1,))
-    accumulator = Accumulator(torch.from_numpy(to_find)[:, None], grid, [(0, 0)], COCO)
+    accumulator = Accumulator(torch.from_numpy(to_find).long()[:, None], grid, [(0, 0)], COCO)
     accumulator.add(outcomes)
     precision = accumulator.finish().precision.numpy()
     return float(precision[precision > -1].mean()) if to_find.any() else None

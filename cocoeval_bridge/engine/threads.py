@@ -1,6 +1,8 @@
 """Working on several parts at once, since sorts, gathers and running sums use one core each.
 
-Torch's own threads spin between operations, which takes the cores from ours or from other processes.
+Torch's own threads spin between operations, which takes the cores from ours, and on a busy machine slows everything
+twentyfold. So each of our threads keeps torch to itself, through OpenMP's limit for that one thread.
+`torch.set_num_threads` would also change the default of the whole process.
 """
 
 import threading
@@ -10,38 +12,33 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
+from threadpoolctl import ThreadpoolController
+
+from cocoeval_bridge.findings import refusing_what_does_not_fit
 
 MOST_THREADS = 4  # beyond this they wait for the interpreter
 _Item = TypeVar("_Item")
 _Outcome = TypeVar("_Outcome")
-_held = threading.local()
+_OPENMP = ThreadpoolController().select(user_api="openmp")
+_this_thread = threading.local()
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
-    """Keep torch to the calling thread."""
-    allowed = torch.get_num_threads()
-    torch.set_num_threads(1)
+def engine_work(cores: int | None = None) -> Iterator[None]:
+    """Surrounds every call into the engine. The cores that torch may use, or `cores`, go to `side_by_side` alone."""
+    before = getattr(_this_thread, "cores", None)
+    allowed = torch.get_num_threads()  # a thread's first call also sets its limit, so it must come before ours
+    _this_thread.cores = cores or before or allowed
     try:
-        yield
-    finally:
-        torch.set_num_threads(allowed)  # a thread's own setting, and also the default for new threads
-
-
-@contextmanager
-def cores_for_parts() -> Iterator[None]:
-    """Give the cores that torch may use to `side_by_side` alone."""
-    _held.cores = torch.get_num_threads()
-    try:
-        with one_thread():
+        with _OPENMP.limit(limits=1), torch.inference_mode(), refusing_what_does_not_fit():
             yield
     finally:
-        _held.cores = None
+        _this_thread.cores = before
 
 
 def thread_count(device: torch.device) -> int:
     """How many parts to work on at once; an accelerator is parallel by itself."""
-    return min(getattr(_held, "cores", None) or torch.get_num_threads(), MOST_THREADS) if device.type == "cpu" else 1
+    return min(getattr(_this_thread, "cores", None) or 1, MOST_THREADS) if device.type == "cpu" else 1
 
 
 def side_by_side(
@@ -51,5 +48,5 @@ def side_by_side(
     threads = min(thread_count(device), len(items))
     if threads < 2 or not worthwhile:
         return list(map(work, items))
-    with one_thread(), ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-        return list(pool.map(torch.inference_mode()(work), items))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(engine_work(cores=1)(work), items))

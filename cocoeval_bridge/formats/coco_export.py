@@ -7,17 +7,18 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from cocoeval_bridge.formats.json_text import collector_paused
+from cocoeval_bridge.process_state import collector_paused
 from cocoeval_bridge.run import Run, Shapes
 from cocoeval_bridge.segments import Ints
 from cocoeval_bridge.version import VERSION
 
 BATCH_ROWS = 5_000
+ALL = slice(None)
 _ENCODER = msgspec.json.Encoder(enc_hook=np.ndarray.tolist)
 
 
-def ground_truth_json(run: Run, rows: Ints | None = None, images: Ints | None = None) -> bytes:
-    """The annotation file; with `rows` and `images`, only those objects and images."""
+def ground_truth_json(run: Run, rows: Ints | None = None, images: Ints | None = None, classes: slice = ALL) -> bytes:
+    """The annotation file; with `rows`, `images` and `classes`, only those objects, images and categories."""
     objects, names, ids = run.objects, run.images.names, run.images.ids
     rows = np.arange(len(objects)) if rows is None else rows
     columns = {
@@ -38,7 +39,7 @@ def ground_truth_json(run: Run, rows: Ints | None = None, images: Ints | None = 
             "images": msgspec.Raw(
                 _records(listing | dict(zip(("width", "height"), run.images.sizes[images].T, strict=True)))
             ),
-            "categories": msgspec.Raw(_records({"id": run.classes.ids, "name": run.classes.names})),
+            "categories": msgspec.Raw(_records({"id": run.classes.ids[classes], "name": run.classes.names[classes]})),
             "annotations": msgspec.Raw(_records(columns)),
         }
     )
@@ -80,7 +81,7 @@ def id_maps_json(run: Run) -> bytes:
 def _shape_columns(run: Run, shapes: Shapes, rows: Ints, image_ids: np.ndarray) -> dict[str, Any]:
     columns: dict[str, Any] = {
         "image_id": image_ids[shapes.image[rows]],
-        "category_id": np.array(run.classes.ids)[shapes.label[rows]],
+        "category_id": np.array(run.classes.ids, np.int64)[shapes.label[rows]],
     }
     if shapes.masks:
         columns["segmentation"] = [shapes.masks.source[row] for row in rows.tolist()]

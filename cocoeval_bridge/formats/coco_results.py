@@ -16,7 +16,6 @@ from cocoeval_bridge.formats.json_text import (
     Distinct,
     JsonText,
     WrittenId,
-    collector_paused,
     float_rows,
     packed,
     plain_id,
@@ -27,6 +26,7 @@ from cocoeval_bridge.formats.truth import Truth
 from cocoeval_bridge.formats.written import ImageKey, Placed, moved_place
 from cocoeval_bridge.masks.segmentations import Rle
 from cocoeval_bridge.options import Options
+from cocoeval_bridge.process_state import collector_paused
 from cocoeval_bridge.run import Detections, ResultBoxes, Task, box_area, keypoint_boxes
 from cocoeval_bridge.segments import Floats, Ints
 

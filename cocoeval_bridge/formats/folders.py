@@ -1,11 +1,13 @@
 """Finding files where people have left them: moved data sets, Windows paths, any letter case."""
 
 import os
+import re
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import nullcontext
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
-from cocoeval_bridge.findings import refusal
+from cocoeval_bridge.findings import Findings, refusal
 
 IMAGE_SUFFIXES = frozenset(
     [
@@ -31,6 +33,7 @@ IMAGE_SUFFIXES = frozenset(
     ]
 )
 MAX_FOLDER_DEPTH = 40
+NOT_UNICODE = re.compile("[\udc80-\udcff]")  # how Python holds a byte of a file name that is not UTF-8
 
 
 def split_suffix(name: str) -> tuple[str, str]:
@@ -42,6 +45,18 @@ def split_suffix(name: str) -> tuple[str, str]:
 def without_image_suffix(name: str) -> str:
     stem, suffix = split_suffix(name)
     return stem if suffix in IMAGE_SUFFIXES else name
+
+
+def as_unicode(name: str) -> str:
+    """A file name with each byte that is not UTF-8 spelled as in a URL: JSON and tables cannot hold such bytes."""
+    return name if name.isascii() else NOT_UNICODE.sub(lambda found: f"%{ord(found[0]) & 0xFF:02X}", name)
+
+
+def on_disk(folder: Path, name: str) -> Path:
+    """`folder / name` for a name that came from `as_unicode`."""
+    if "%" not in name or os.path.lexists(folder / name):
+        return folder / name
+    return folder / re.sub("%([89A-F][0-9A-F])", lambda found: chr(0xDC00 + int(found[1], 16)), name)
 
 
 def base_name(path: str) -> str:
@@ -59,8 +74,11 @@ def entries(folder: str | Path) -> list[os.DirEntry[str]]:
         raise refusal("unreadable-file", f"{folder} cannot be listed: {error.strerror}.") from None
 
 
-def files_under(folder: Path, suffixes: Collection[str]) -> list[str]:
-    """Paths, with forward slashes, of the files of these kinds at any depth. Links are followed, but not in circles."""
+def files_under(folder: Path, suffixes: Collection[str], findings: Findings | None = None) -> list[str]:
+    """Paths, with forward slashes, of the files of these kinds at any depth. Links are followed, but not in circles.
+
+    With `findings`, a subfolder that cannot be listed is reported there, and the others are still listed.
+    """
 
     def walk(current: str, above: tuple[str, ...]) -> Iterator[str]:
         real = os.path.realpath(current)
@@ -69,13 +87,21 @@ def files_under(folder: Path, suffixes: Collection[str]) -> list[str]:
         if len(above) > MAX_FOLDER_DEPTH:
             raise refusal("over-limit", f"{folder} has folders nested more than {MAX_FOLDER_DEPTH} deep.")
         for entry in entries(current):
-            if entry.is_dir():
+            if _is_folder(entry):
                 if not _is_clutter(entry):
-                    yield from walk(f"{current}/{entry.name}", (*above, real))
+                    with findings.collecting() if findings else nullcontext():
+                        yield from walk(f"{current}/{entry.name}", (*above, real))
             elif split_suffix(entry.name)[1] in suffixes:
                 yield f"{current}/{entry.name}"
 
     return list(walk(absolute(folder).as_posix(), ()))
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link to itself; whoever opens it as a file will say so
+        return False
 
 
 def _is_clutter(folder: os.DirEntry[str]) -> bool:
@@ -121,4 +147,4 @@ def relative_names(paths: Sequence[str]) -> tuple[Path, list[str]]:
     """The deepest folder that holds all of `paths`, and their names within it."""
     ends = zip(min(paths).split("/")[:-1], max(paths).split("/")[:-1], strict=False)
     common = "/".join(part for part, _ in takewhile(lambda pair: pair[0] == pair[1], ends))
-    return Path(f"{common}/"), [path[len(common) + 1 :] for path in paths]
+    return Path(f"{common}/"), [as_unicode(path[len(common) + 1 :]) for path in paths]

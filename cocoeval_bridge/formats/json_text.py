@@ -1,12 +1,11 @@
 """Typed JSON, with errors that name the place."""
 
 import codecs
-import gc
 import json
 import re
 import struct
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,6 +16,7 @@ import numpy as np
 
 from cocoeval_bridge.findings import InputError, refusal
 from cocoeval_bridge.formats.text import MAX_JSON_BYTES, opened
+from cocoeval_bridge.process_state import collector_paused
 from cocoeval_bridge.segments import Floats, Ints
 
 WrittenId = int | float | str
@@ -101,18 +101,6 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"a {type(value).__name__} is among them")
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Millions of new containers would set off full collections that find nothing."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def packed(values: Sequence[float]) -> bytes:

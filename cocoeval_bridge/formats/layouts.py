@@ -10,7 +10,7 @@ from typing import Any
 
 from platformdirs import user_config_path
 
-from cocoeval_bridge.findings import Findings, listed, refusal
+from cocoeval_bridge.findings import Findings, InputError, listed, refusal
 from cocoeval_bridge.formats.class_names import YAML_SUFFIXES, find_names, names_in, read_names
 from cocoeval_bridge.formats.folders import (
     IMAGE_SUFFIXES,
@@ -22,13 +22,14 @@ from cocoeval_bridge.formats.folders import (
     relocated,
     split_suffix,
 )
-from cocoeval_bridge.formats.text import read_lines
+from cocoeval_bridge.formats.text import read_lines, read_text
 from cocoeval_bridge.formats.yaml_text import read_yaml
 
 SPLIT_SPELLINGS = {"val": ("val", "valid", "validation"), "test": ("test",), "train": ("train",)}
 SPLIT_PLACES = ("images/{}", "{}/images", "{}.txt", "{}", "obj_{}_data", "images/{}2017")
 NOT_SPLITS = ("path", "names", "nc", "download", "kpt_shape", "flip_idx", "kpt_oks_sigmas", "yaml_file", "channels")
 WHOLE_FOLDER = "all"
+MOST_MISSING = 20
 
 
 @dataclass(frozen=True)
@@ -56,19 +57,28 @@ class Layout:
 
     def files(self, split: str, findings: Findings) -> list[str]:
         """The split's images, or for VOC its XML files: absolute, sorted, each once."""
-        files: set[str] = set()
-        for written in self.splits[split]:
-            place = self._locate(split, written, findings)
-            if place.is_dir():
-                files.update(files_under(place, {".xml"} if self.is_voc else IMAGE_SUFFIXES))
-            elif split_suffix(place.name)[1] in IMAGE_SUFFIXES:
-                files.add(place.as_posix())
-            else:
-                files.update(self._listed_files(place))
+        own = Findings()
+        files = self.files_at_hand(split, own)
+        own.stop_if_refused()
         if not files:
             raise refusal(
                 "bad-dataset", f"{self.source.name}: split {split} ({listed(self.splits[split])}) has no image."
             )
+        findings.items += own.items
+        return files
+
+    def files_at_hand(self, split: str, findings: Findings) -> list[str]:
+        """Those of `files` that can be found; `findings` is told of the rest."""
+        files: set[str] = set()
+        for written in self.splits[split]:
+            with findings.collecting():
+                place = self._locate(split, written, findings)
+                if place.is_dir():
+                    files.update(files_under(place, {".xml"} if self.is_voc else IMAGE_SUFFIXES, findings))
+                elif split_suffix(place.name)[1] in IMAGE_SUFFIXES:
+                    files.add(place.as_posix())
+                else:
+                    files.update(self._listed_files(place, findings))
         return sorted(files)
 
     def _locate(self, split: str, written: str, findings: Findings) -> Path:
@@ -93,13 +103,14 @@ class Layout:
             )
         return absolute(place)
 
-    def _listed_files(self, listing: Path) -> list[str]:
+    def _listed_files(self, listing: Path, findings: Findings) -> list[str]:
         lines = [line.replace("\\", "/") for line in read_lines(listing)]
         if self.is_voc:
             lines = [f"Annotations/{line}.xml" for line in lines]
         bases = [listing.parent, self.folder, Path()]
         homes: dict[str, list[Path]] = {}
-        found, missing = [], []
+        found: list[str] = []
+        missing = []
         for line in lines:
             written, _, name = line.rpartition("/")
             if written not in homes:
@@ -109,13 +120,13 @@ class Layout:
                 homes[written].append(absolute(path.parent))
             if path is None:
                 missing.append(line)
-                if len(missing) > 20:
+                if len(missing) > MOST_MISSING + len(found) // 100:  # looking for each is slow
                     break
             else:
                 found.append(absolute(path).as_posix())
         if missing:
             message = f"{listing.name} lists files that do not exist, such as {listed(missing[:3])}. Correct the list."
-            raise refusal("missing-file", message)
+            findings.add("missing-file", message)
         return found
 
 
@@ -183,8 +194,7 @@ def _of_folder(folder: Path) -> Layout:
 
 def _trainer_folder() -> list[Path]:
     """Ultralytics' `datasets_dir` setting, which it tries a relative `path` against."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        return [
-            Path(json.loads((user_config_path("Ultralytics", False) / "settings.json").read_bytes())["datasets_dir"])
-        ]
+    with suppress(InputError, ValueError, KeyError, TypeError):  # it is not installed, or would reset these settings
+        settings = read_text(user_config_path("Ultralytics", False) / "settings.json")
+        return [Path(json.loads(settings)["datasets_dir"])]
     return []

@@ -57,7 +57,7 @@ def load_run(ground_truth: GroundTruth, results: Results | None, options: Option
     truth_path = None
     with findings.collecting():
         truth_path = _existing(ground_truth) if isinstance(ground_truth, str | os.PathLike) else None
-        reading = _read_truth(truth_path or ground_truth, predictions, options, findings)
+        reading = _read_truth(truth_path or ground_truth, predictions, options, remarks, findings)
     if reading is None or predictions is None:
         raise InputError(findings.items)
 
@@ -110,10 +110,10 @@ def _json(given: object, name: str, options: Options) -> JsonText:
 
 
 def _read_truth(
-    given: GroundTruth, predictions: Predictions | None, options: Options, findings: Findings
+    given: GroundTruth, predictions: Predictions | None, options: Options, remarks: list[str], findings: Findings
 ) -> _Reading | None:
     if isinstance(given, Path) and given.suffix.lower() != ".json":
-        return _read_split(open_layout(given), predictions, options, findings)
+        return _read_split(open_layout(given), predictions, options, remarks, findings)
     truth = read_coco_truth(_json(given, "the annotations", options), options, findings)
     return _place(truth, predictions, options, findings) if predictions else None
 
@@ -126,7 +126,7 @@ def _place(truth: Truth, predictions: Predictions, options: Options, findings: F
 
 
 def _read_split(
-    layout: Layout, predictions: Predictions | None, options: Options, findings: Findings
+    layout: Layout, predictions: Predictions | None, options: Options, remarks: list[str], findings: Findings
 ) -> _Reading | None:
     def attempt(split: str, files: list[str]) -> tuple[_Reading | None, Findings]:
         own, reading = Findings(options.accept), None
@@ -141,12 +141,16 @@ def _read_split(
         # Splits may number their files alike, so that the names fit and only the boxes tell.
         for other, other_files in other_fitting_splits(layout, predictions, files).items():
             rival, rival_findings = attempt(other, other_files)
+            if rival is None or rival_findings.refused:
+                cause = next(each.message for each in rival_findings.items if each.severity == "refused")
+                message = f"Few detections lie on {split}'s objects, and {other}, whose names fit too, has a fault"
+                findings.add("check-incomplete", f"{message}: {cause}")
             if rival and decisive(len(rival.seen), len(reading.seen), 5):
                 change_split(predictions.name, other, options, findings)
-                reading, own, split, files = rival, rival_findings, other, other_files
+                reading, own, split, files = rival, rival_findings, other, layout.files(other, findings)
                 break
     findings.items += own.items
-    check_leakage(layout, split, files, findings)
+    check_leakage(layout, split, files, remarks, findings)
     return reading
 
 

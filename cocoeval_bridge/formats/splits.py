@@ -1,7 +1,6 @@
 """Which split of a data set the predictions are for."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 from cocoeval_bridge.findings import Findings, InputError, listed, refusal
 from cocoeval_bridge.formats.folders import relative_names, split_suffix
@@ -31,7 +30,7 @@ def choose_split(
         raise refusal("ambiguous-split", f"{predictions.name} fits the splits {listed(others)}. Name one with --split.")
     split = next(iter(others))
     change_split(predictions.name, split, options, findings)
-    return split, others[split]
+    return split, layout.files(split, findings)
 
 
 def change_split(name: str, split: str, options: Options, findings: Findings) -> None:
@@ -45,10 +44,9 @@ def other_fitting_splits(layout: Layout, predictions: Predictions | None, tried:
     """The splits, other than the files `tried`, that hold every image that the predictions name."""
     fitting: dict[str, list[str]] = {}
     for split in layout.usual_splits() if predictions and predictions.keys else ():
-        with suppress(InputError):
-            files = layout.files(split, Findings())
-            if files != tried and files not in fitting.values() and predictions and _holds(files, predictions):
-                fitting[split] = files
+        files = layout.files_at_hand(split, Findings())  # a missing file must not hide that the others fit
+        if files and files != tried and files not in fitting.values() and predictions and _holds(files, predictions):
+            fitting[split] = files
     return fitting
 
 

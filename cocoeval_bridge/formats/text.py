@@ -25,7 +25,7 @@ def opened(path: str | Path, limit: int, name: str | None = None) -> Iterator[Fi
     """The file, if it is within the limit. `name` is how messages call it."""
     name = name or str(path)
     try:
-        with FileIO(path) as file:
+        with FileIO(path, opener=_without_waiting) as file:
             status = os.fstat(file.fileno())
             if not stat.S_ISREG(status.st_mode):
                 raise refusal("unreadable-file", f"{name} is not an ordinary file. Save its content to one.")
@@ -37,6 +37,11 @@ def opened(path: str | Path, limit: int, name: str | None = None) -> Iterator[Fi
         raise refusal("missing-file", f"{name} does not exist. Check the path.") from None
     except OSError as error:
         raise refusal("unreadable-file", f"{name} cannot be read: {error.strerror}.") from None
+
+
+def _without_waiting(path: str | Path, flags: int) -> int:
+    """Opening a named pipe would otherwise wait until something writes to it."""
+    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
 
 
 def read_bytes(path: str | Path, limit: int, name: str | None = None) -> bytes:

@@ -7,7 +7,7 @@ import numpy as np
 
 from cocoeval_bridge.findings import Findings, counted, refusal
 from cocoeval_bridge.formats.evidence import confident, decisive, sightings
-from cocoeval_bridge.formats.folders import absolute, base_name, files_under, split_suffix
+from cocoeval_bridge.formats.folders import absolute, as_unicode, base_name, files_under, split_suffix
 from cocoeval_bridge.formats.image_join import NameIndex, fits_by_id, join_images
 from cocoeval_bridge.formats.letterbox import check_letterbox
 from cocoeval_bridge.formats.mask_checks import checked_masks
@@ -45,7 +45,7 @@ class TextPredictions:
                 "save_txt=True "
                 "and save_conf=True. For a model that found nothing, give a JSON file that holds [].",
             )
-        names = [path[len(home.as_posix()) + 1 :] for path in paths]
+        names = [as_unicode(path[len(home.as_posix()) + 1 :]) for path in paths]
         self.keys = [ImageKey(None, split_suffix(name)[0]) for name in names]
         self.rows = read_rows(paths, [self.name + name for name in names], findings)
         check_reruns(self.rows, findings)

@@ -5,7 +5,6 @@ import importlib
 import io
 import os
 import tempfile
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from importlib.metadata import version
@@ -21,6 +20,7 @@ from cocoeval_bridge.engine.conventions import TRAINER_CAP
 from cocoeval_bridge.findings import refusal
 from cocoeval_bridge.formats.coco_export import ground_truth_json, results_json
 from cocoeval_bridge.options import Options
+from cocoeval_bridge.process_state import among_threads, prints_to_stderr, warnings_ignored
 from cocoeval_bridge.result import Grid, statistics
 
 PerImage = list[dict[str, Any]]
@@ -62,7 +62,7 @@ def ultralytics(predictions: PerImage, targets: PerImage) -> dict[str, Any]:
     """Its matcher and AP, fed as its validator feeds them: no crowds, and the best 300 of an image in order."""
     import torch
 
-    with _environment(ULTRALYTICS_OFFLINE):
+    with _ultralytics_offline():
         from ultralytics.engine.validator import BaseValidator
         from ultralytics.utils.metrics import ap_per_class, box_iou
 
@@ -93,7 +93,7 @@ def from_cocoeval(evaluator: Any, coco: Any = None) -> MapFunction:
         collected = Evaluator(distributed=False)
         collected.update(predictions, targets)
         run = collected.as_run()
-        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        with tempfile.TemporaryDirectory() as folder, prints_to_stderr(), _prints_dropped():
             path = Path(folder, "ground_truth.json")  # a path is the one argument that every COCO class takes
             path.write_bytes(ground_truth_json(run))
             labels = coco(str(path))
@@ -138,19 +138,22 @@ def candidate_from(given: MapFunction | str, options: Options) -> Candidate:
 
 def _quiet(function: MapFunction) -> MapFunction:
     def quiet(predictions: PerImage, targets: PerImage) -> Any:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings_ignored():
             return function(predictions, targets)
 
     return quiet
 
 
-@contextlib.contextmanager
-def _environment(settings: dict[str, str]) -> Iterator[None]:
-    added = {name: value for name, value in settings.items() if name not in os.environ}
-    os.environ.update(added)
-    try:
+@among_threads
+def _prints_dropped() -> Iterator[None]:
+    with contextlib.redirect_stdout(io.StringIO()):
         yield
-    finally:
-        for name in added:
-            del os.environ[name]
+
+
+@among_threads
+def _ultralytics_offline() -> Iterator[None]:
+    added = {name: value for name, value in ULTRALYTICS_OFFLINE.items() if name not in os.environ}
+    os.environ.update(added)
+    yield
+    for name in added:
+        del os.environ[name]

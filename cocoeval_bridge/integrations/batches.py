@@ -36,8 +36,10 @@ class Columns:
                 if key not in image and default is None:
                     raise ValueError(f"{side}[{index}] has no {key!r}")
                 part = image[key] if key in image else [default] * count
-                if not isinstance(part, Tensor) or part.dtype != dtype or part.device != device:
+                if not isinstance(part, Tensor):
                     part = torch.as_tensor(part, dtype=dtype, device=device)
+                elif part.dtype != dtype or part.device != device:
+                    part = part.to(device).to(dtype)  # in one step, some torch versions turn MPS tensors into zeros
                 if part.numel() != count * width or (width > 1 and count and part.ndim != 2):
                     raise ValueError(f"{side}[{index}][{key!r}] has shape {list(part.shape)}, for {count} boxes")
                 parts.append(part if part.ndim == 1 else part.reshape(-1))

@@ -11,9 +11,10 @@ from torch import Tensor
 from cocoeval_bridge.engine.evaluate import evaluate_scene
 from cocoeval_bridge.engine.primitives import expand, take
 from cocoeval_bridge.engine.scene import Scene, Side, usable_device
+from cocoeval_bridge.engine.threads import engine_work
 from cocoeval_bridge.formats.text import MAX_CLASSES, MAX_MAGNITUDE
 from cocoeval_bridge.integrations.batches import BoxFormat, Columns, PerImage, device_of
-from cocoeval_bridge.options import SCORING, Options
+from cocoeval_bridge.options import SCORING, Options, truth_value
 from cocoeval_bridge.result import Result
 from cocoeval_bridge.run import Classes, Detections, ImageId, Images, Objects, Run
 from cocoeval_bridge.workflows.score import rules
@@ -38,7 +39,7 @@ class Evaluator:
     ) -> None:
         if box_format not in get_args(BoxFormat):
             raise ValueError(f"box_format is one of {', '.join(get_args(BoxFormat))}, not {box_format!r}")
-        self.box_format, self.distributed = box_format, distributed
+        self.box_format, self.distributed = box_format, truth_value(distributed)
         self.class_names = None if class_names is None else [class_names[label] for label in range(len(class_names))]
         self._options = Options.of(options, SCORING)
         self._rules = rules("bbox", self._options)
@@ -51,6 +52,7 @@ class Evaluator:
         self._predictions: list[Columns] = []
         self._targets: list[Columns] = []
 
+    @engine_work()
     def update(self, predictions: PerImage, targets: PerImage) -> None:
         """Add a batch: a dict for each image, with `boxes` and `labels`.
 
@@ -66,10 +68,12 @@ class Evaluator:
             self._predictions.append(found)
             self._targets.append(objects)
 
+    @engine_work()
     def compute(self) -> Result:
         """Score all that was added since `reset`. An image id that comes twice counts once."""
         return evaluate_scene(self._scene(self.class_names)[0], *self._rules)
 
+    @engine_work()
     def as_run(self) -> Run:
         """The same boxes as a Run, for `verify` and the other analyses. Labels keep their values, so must be from 0."""
         scene, ids = self._scene(self.class_names, from_zero=True)
@@ -93,7 +97,8 @@ class Evaluator:
             return self._ids, found, objects
         ranks: list[Any] = [None] * torch.distributed.get_world_size()
         host = torch.device("cpu")
-        torch.distributed.all_gather_object(ranks, (self._ids, found.to(host), objects.to(host)))
+        with torch.inference_mode(False):  # gloo fills its buffers from a thread of its own, which is not in that mode
+            torch.distributed.all_gather_object(ranks, (self._ids, found.to(host), objects.to(host)))
         ids, all_found, all_objects = zip(*ranks, strict=True)
         return (
             [each for rank in ids for each in rank],

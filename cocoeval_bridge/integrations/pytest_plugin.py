@@ -1,4 +1,9 @@
-"""The pytest entry point. Every test run loads it, so it imports nothing of ours until asked for a suite."""
+"""The pytest entry point. Every test run loads it, so it imports nothing of ours until asked for a suite.
+
+For the same reason it keeps to what pytest 6.2 has, and does not evaluate its annotations.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Generator
 from functools import partial
@@ -27,7 +32,6 @@ VALUES = {
 }  # fmt: skip
 FLAGS = {"strict": "fail on the input checks' notes too", "no_cache": "recompute pycocotools' result"}
 Case = tuple[str, str, str]  # name, outcome (passed, failed or skipped), message
-CASES = pytest.StashKey[list[Case]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -72,25 +76,26 @@ class Outcome(pytest.Item):
         self.add_report_section("call", "cocoeval", self.message)
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, 0, f"cocoeval {self.name}"
+        return self.config.rootpath, 0, f"cocoeval {self.name}"
 
 
 def _cases(config: pytest.Config) -> list[Case]:
     if hasattr(config, "workerinput"):
         return config.workerinput.get("cocoeval_cases", [])
-    if CASES not in config.stash:
-        config.stash[CASES] = []
+    kept = vars(config)
+    if "cocoeval_cases" not in kept:
+        kept["cocoeval_cases"] = []
         if settings := _settings(config):
             from cocoeval_bridge.integrations.pytest_cases import cases
 
-            config.stash[CASES] = cases(settings)
-    return config.stash[CASES]
+            kept["cocoeval_cases"] = cases(settings)
+    return kept["cocoeval_cases"]
 
 
 def _settings(config: pytest.Config) -> dict[str, Any]:
     """The command line's, over the ini file's. The ini file's suite stays out when particular tests are named."""
     given = {name: config.getoption(f"cocoeval_{name}") for name in PATHS | VALUES | FLAGS}
-    if config.args_source == pytest.Config.ArgsSource.ARGS and not any(given.values()):
+    if config.getoption("file_or_dir") and not any(given.values()):
         return {}
     settings: dict[str, Any] = {}
     for name, value in given.items():

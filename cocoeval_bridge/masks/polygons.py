@@ -7,7 +7,7 @@ middle of a pixel column. Those places have a closed form, so no edge is traced 
 import numpy as np
 
 from cocoeval_bridge.masks.runs import MASK_SHIFT, Runs
-from cocoeval_bridge.segments import Floats, Ints, expand, offsets_of
+from cocoeval_bridge.segments import Floats, Ints, expand, offsets_of, owners
 
 FINE = 5
 
@@ -25,7 +25,7 @@ def rasterise(points: Floats, lengths: Ints, owner: Ints, sizes: Ints) -> Runs:
     offsets = offsets_of(lengths)
     following = np.arange(1, len(start) + 1)
     following[offsets[1:] - 1] = offsets[:-1]
-    polygon = np.repeat(np.arange(len(lengths)), lengths)
+    polygon = owners(lengths)
     width, height = sizes[owner[polygon]].T
 
     edge, column, fine_row = _crossings(start, start[following], width)

@@ -68,7 +68,9 @@ def compress(runs: Runs, pixels: Ints) -> list[str]:
     kept[last] = (counts[last] > 0) | (place[last] == 0)
     values, mask = values[kept], mask[kept]
 
-    depth = 1 + np.searchsorted(2 ** np.arange(4, 5 * MAX_GROUPS, 5), np.where(values < 0, ~values, values), "right")
+    depth = 1 + np.searchsorted(
+        2 ** np.arange(4, 5 * MAX_GROUPS, 5, dtype=np.int64), np.where(values < 0, ~values, values), "right"
+    )
     value, place = expand(np.zeros_like(depth), depth)
     groups = (values[value] >> (5 * place) & (MORE - 1)) + MORE * (place + 1 < depth[value])
     text = (groups + FIRST_CHARACTER).astype(np.uint8).tobytes().decode()

@@ -11,7 +11,7 @@ import numpy as np
 
 from cocoeval_bridge.masks import polygons, rle
 from cocoeval_bridge.masks.runs import Runs
-from cocoeval_bridge.segments import Bools, Floats, Ints, batches, offsets_of
+from cocoeval_bridge.segments import Bools, Floats, Ints, batches, offsets_of, owners
 
 THREADS = 2
 BATCH_SIZE = {"polygons": 20_000, "string": 400_000, "counts": 400_000}
@@ -39,7 +39,9 @@ class Masks:
         """Compressed RLE, the one form that pycocotools loads in results."""
         strings: list[str] = []
         for rows in batches(self.runs.offsets, BATCH_SIZE["string"]):
-            strings += rle.compress(self.runs.take(np.arange(rows.start, rows.stop)), sizes[rows].prod(axis=1))
+            strings += rle.compress(
+                self.runs.take(np.arange(rows.start, rows.stop)), sizes[rows].prod(axis=1, dtype=np.int64)
+            )
         return [Rle((height, width), text) for (width, height), text in zip(sizes.tolist(), strings, strict=True)]
 
 
@@ -82,5 +84,5 @@ def _decode_batch(form: str, items: list[Any], sizes: Ints) -> tuple[Runs, Bools
     rings = list(chain.from_iterable(items))
     points = np.concatenate([np.zeros(0), *rings]).reshape(-1, 2)
     lengths = np.array([len(ring) // 2 for ring in rings], np.int64)
-    owner = np.repeat(np.arange(len(items)), list(map(len, items)))
+    owner = owners(list(map(len, items)))
     return polygons.rasterise(points, lengths, owner, sizes), np.zeros(len(items), bool)

@@ -1,24 +1,18 @@
-"""Worker processes for pycocotools.
+"""Sharing jobs among pycocotools' worker processes, and keeping one for the next small run."""
 
-They are plain subprocesses, not multiprocessing's, so a caller's script needs no `__main__` guard on any system.
-"""
-
+import atexit
 import os
-import pickle
 import queue
-import subprocess
-import sys
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
-from cocoeval_bridge.findings import refusal
+from cocoeval_bridge.reference.process import Installation, Message, Worker
 
-Message = dict[str, Any]
 MAX_WORKERS = 8  # each holds a class's detections as Python objects, so more would cost memory for little time
-ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+# Starting a worker takes as long as fifty of the audit's runs, so one waits here. It ends with this process.
+_spare: list[Worker] = []
+_inherited: list[Worker] = []
 
 
 def worker_count() -> int:
@@ -26,61 +20,84 @@ def worker_count() -> int:
     return min(cores, MAX_WORKERS)
 
 
-class Pool:
-    """Starts on its jobs at once, in their order. Each job is made only when a worker is free for it."""
+def start_early() -> None:
+    """Let a worker start up while the caller does something else, such as reading the run."""
+    if not _spare:
+        _spare.append(Worker())
 
-    def __init__(self, jobs: Sequence[Callable[[], Message]], workers: int) -> None:
-        self._count = len(jobs)
-        self._waiting = list(enumerate(jobs))[::-1]
-        self._done: queue.SimpleQueue[tuple[int, Message | BaseException]] = queue.SimpleQueue()
-        self._processes = [_start_worker() for _ in range(min(workers, len(jobs)))]
-        self._threads = [threading.Thread(target=self._feed, args=(each,), daemon=True) for each in self._processes]
-        for thread in self._threads:
-            thread.start()
+
+class Pool:
+    """Up to `size` workers, for the length of a `with` block. With `keep_one`, one of them outlives it."""
+
+    def __init__(self, size: int, keep_one: bool) -> None:
+        self.size, self._keep_one = size, keep_one
+        self._workers = [_spare_or_new()]
+        self._free: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+        self._free.put(self._workers[0])
+        self._threads = ThreadPoolExecutor(size)
+        self._pending: dict[Future[Message], int] = {}
+
+    def __enter__(self) -> "Pool":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        is_reusable = self._keep_one and kind is None and not self._pending and not _spare
+        if is_reusable:
+            _spare.append(self._workers.pop())
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for worker in self._workers:
+            worker.kill()
+        self._threads.shutdown()
+        for worker in self._workers:
+            worker.close()
+
+    def installation(self) -> Installation:
+        return self._workers[0].installation()
+
+    def start(self, jobs: Sequence[Callable[[], Message]]) -> None:
+        """Begin the jobs in their order. Each is made only when a worker is free for it, which bounds memory."""
+        while len(self._workers) < min(self.size, len(jobs)):
+            self._workers.append(Worker())
+            self._free.put(self._workers[-1])
+        self._pending = {self._threads.submit(self._answer, job): number for number, job in enumerate(jobs)}
 
     def answers(self) -> Iterator[tuple[int, Message]]:
         """(job number, answer) as they come. Raises if a worker dies."""
-        for _ in range(self._count):
-            number, answer = self._next()
-            if isinstance(answer, BaseException):
-                raise answer
-            yield number, answer
+        while self._pending:
+            # Without a timeout, Windows would not deliver Ctrl-C.
+            for done in wait(list(self._pending)[: 2 * self.size], 0.5, FIRST_COMPLETED).done:
+                yield self._pending.pop(done), done.result()
 
-    def close(self) -> None:
-        self._waiting.clear()
-        for process in self._processes:
-            process.kill()
-        for thread in self._threads:
-            thread.join()
-
-    def _next(self) -> tuple[int, Message | BaseException]:
-        while True:
-            with suppress(queue.Empty):
-                return self._done.get(timeout=0.5)  # without a timeout, Windows would not deliver Ctrl-C
-
-    def _feed(self, process: "subprocess.Popen[bytes]") -> None:
-        assert process.stdin and process.stdout
-        with suppress(IndexError, OSError), process:  # ends when no job is waiting
-            while True:
-                number, make_job = self._waiting.pop()
-                try:
-                    pickle.dump(make_job(), process.stdin, pickle.HIGHEST_PROTOCOL)
-                    process.stdin.flush()
-                    self._done.put((number, pickle.load(process.stdout)))
-                except (OSError, EOFError, pickle.UnpicklingError):
-                    process.kill()
-                    message = f"A pycocotools worker ended with status {process.wait()}, perhaps out of memory."
-                    return self._done.put((number, refusal("reference-failed", f"{message} There is no verdict.")))
-                except BaseException as error:
-                    return self._done.put((number, error))
+    def _answer(self, make_job: Callable[[], Message]) -> Message:
+        worker = self._free.get()
+        try:
+            return worker.answer(make_job())
+        finally:
+            self._free.put(worker)
 
 
-def _start_worker() -> "subprocess.Popen[bytes]":
-    # Run by path, so that nothing in the working folder can be imported. In its own session, Ctrl-C passes it by.
-    return subprocess.Popen(
-        [sys.executable, str(Path(__file__).with_name("worker.py"))],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env=os.environ | ONE_THREAD,
-        start_new_session=True,
-    )
+def _spare_or_new() -> Worker:
+    while True:
+        try:
+            worker = _spare.pop()
+        except IndexError:
+            return Worker()
+        if worker.is_alive:
+            return worker
+        worker.close()
+
+
+@atexit.register
+def close_spare() -> None:
+    while _spare:
+        _spare.pop().close()
+
+
+def _leave_spare_to_parent() -> None:
+    """A forked child must neither talk to its parent's worker nor end it."""
+    _inherited.extend(_spare)
+    _spare.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_spare_to_parent)

@@ -28,8 +28,8 @@ class Shard:
         params["iouThrs"] = params["iouThrs"][self.thresholds]
         if not self.is_whole:
             images = np.union1d(run.objects.image[self.objects], run.detections.image[self.detections])
-            params["catIds"] = list(run.classes.ids[self.classes] if not grid.class_agnostic else run.classes.ids)
-        truth, results = ground_truth_json(run, self.objects, images), results_json(run, self.detections)
+        classes = slice(None) if grid.class_agnostic else self.classes
+        truth, results = ground_truth_json(run, self.objects, images, classes), results_json(run, self.detections)
         return {"truth": truth, "results": results, "task": run.task, "params": params}
 
 
@@ -57,24 +57,19 @@ def plan(run: Run, grid: Grid, workers: int) -> list[Shard]:
     """
     count = len(grid.class_names(run.classes.names))
     objects, detections = (rows_by_key(each.label * (count > 1), count) for each in (run.objects, run.detections))
-    costs = [_cost(run, *rows, grid.max_dets[-1]) for rows in zip(objects, detections, strict=True)]
-    fair_share = sum(map(sum, costs)) / workers
+    costs = {
+        label: _cost(run, objects[label], detections[label], grid.max_dets[-1])
+        for label in range(count)
+        if len(objects[label])  # COCOeval leaves a class with no object at -1
+    }
+    fair_share = sum(map(sum, costs.values())) / workers
 
     shards = []
-    for label, (fixed, matching) in enumerate(costs):
-        if fixed:  # a class with no object and no detection keeps its -1
-            wanted = int(np.ceil((fixed + matching) / fair_share - 0.2)) if run.task != "keypoints" else 1
-            parts = max(1, min(wanted, len(grid.iou)))
-            shards += [
-                Shard(
-                    slice(label, label + 1),
-                    slice(part, None, parts),
-                    objects[label],
-                    detections[label],
-                    fixed + matching / parts,
-                )
-                for part in range(parts)
-            ]
+    for label, (fixed, matching) in costs.items():
+        wanted = int(np.ceil((fixed + matching) / fair_share - 0.2)) if run.task != "keypoints" else 1
+        parts = max(1, min(wanted, len(grid.iou)))
+        rows, cost = (objects[label], detections[label]), fixed + matching / parts
+        shards += [Shard(slice(label, label + 1), slice(part, None, parts), *rows, cost) for part in range(parts)]
     return sorted(shards, key=lambda shard: -shard.cost)
 
 

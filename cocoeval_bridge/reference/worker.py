@@ -1,55 +1,85 @@
-"""The only code that calls pycocotools. Run as a script, it answers jobs from its standard input.
+"""The only code that calls pycocotools. It runs as a script of its own, and answers jobs from its standard input.
 
-It imports nothing of this package, so a worker starts quickly and shares no code with the engine.
+It imports nothing of this package, so a worker starts quickly and shares no code with the engine. Its arguments are
+the line that marks where its answers begin, and then the folders in which packages are installed.
 """
 
+import base64
 import contextlib
 import gc
-import io
+import hashlib
 import os
 import pickle
 import sys
 import threading
 import time
+from importlib import import_module, metadata
+from pathlib import Path
 from typing import Any
 
-import msgspec
-import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
+SOURCES = ("pycocotools", "pycocotools.coco", "pycocotools.cocoeval", "pycocotools.mask")
 
 
-def answer(job: dict[str, Any]) -> dict[str, Any]:
-    """COCOeval's arrays for a job, or under "error" what pycocotools raised."""
-    try:
-        with contextlib.redirect_stdout(io.StringIO()):
-            return _evaluate(**job)
-    except Exception as error:
-        return {"error": f"{type(error).__name__}: {error}"}
+def identify() -> dict[str, str]:
+    """Which pycocotools this process has imported. Raises unless that is the installed release, as it was installed."""
+    files = [Path(import_module(name).__file__ or "") for name in SOURCES]
+    home = files[0].parent.parent
+    installed = next(iter(metadata.distributions(name="pycocotools", path=[str(home)])), None)
+    if installed is None or any(file.parent != home / "pycocotools" for file in files):
+        raise ImportError(f"{files[0].parent} is not the pycocotools package, but stands under its name")
+    recorded = {str(each): each.hash for each in installed.files or () if each.hash}
+    if not recorded and not installed.read_text("INSTALLER"):  # a system's package manager keeps the checksums itself
+        raise ImportError(f"{files[0].parent} was not put there by an installer, so it cannot be checked")
+    for file in files if recorded else ():
+        wanted = recorded.get(f"pycocotools/{file.name}")
+        if wanted is None or wanted.value != _checksum(wanted.mode, file.read_bytes()):
+            raise ImportError(f"{file} was edited or replaced after pycocotools was installed")
+
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+    for method in (COCO.loadRes, COCOeval.evaluate, COCOeval.evaluateImg, COCOeval.accumulate):
+        if not getattr(method, "__module__", "").startswith("pycocotools."):
+            raise ImportError(f"{files[0].parent} hands its work to another package")
+    sources = _checksum("sha256", b"".join(file.read_bytes() for file in files))
+    return {"version": installed.version, "sources": sources, "numpy": import_module("numpy").__version__}
 
 
-def _evaluate(truth: bytes | str, results: bytes | str, task: str, params: dict[str, Any]) -> dict[str, Any]:
-    """`truth` and `results` are JSON text, or paths for pycocotools to open itself."""
+def _checksum(algorithm: str, content: bytes) -> str:
+    """As an installer writes it into a package's RECORD file."""
+    return base64.urlsafe_b64encode(hashlib.new(algorithm, content).digest()).rstrip(b"=").decode()
+
+
+def evaluate(truth: bytes | str, results: bytes | str, task: str, params: dict[str, Any]) -> dict[str, Any]:
+    """COCOeval's arrays, and the category ids along them. `truth` and `results` are JSON text, or paths to it."""
+    import msgspec
+    import numpy as np
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
     if isinstance(truth, str):
         labels = COCO(truth)
     else:
         labels = COCO()
         labels.dataset = msgspec.json.decode(truth)
         labels.createIndex()
-    evaluation = COCOeval(labels, labels.loadRes(results) if isinstance(results, str) else _load(labels, results), task)
+    found = labels.loadRes(results) if isinstance(results, str) else _load_results(labels, msgspec.json.decode(results))
+    evaluation = COCOeval(labels, found, task)
     for name, value in params.items():
         setattr(evaluation.params, name, np.array(value) if name == "kpt_oks_sigmas" else value)
+    if params["useCats"]:  # a category with no annotation would only add its share of -1
+        evaluation.params.catIds = [each for each in evaluation.params.catIds if each in labels.catToImgs]
     for name in ("imgIds", "catIds"):  # as objects they stay Python's own numbers, which hash and compare faster
         setattr(evaluation.params, name, np.array(getattr(evaluation.params, name), object))
     evaluation.evaluate()
     evaluation.accumulate()
-    return {name: evaluation.eval[name] for name in ("precision", "recall", "scores")}
+    arrays = {name: evaluation.eval[name] for name in ("precision", "recall", "scores")}
+    return arrays | {"categories": list(evaluation.params.catIds)}
 
 
-def _load(labels: COCO, text: bytes) -> COCO:
-    results = msgspec.json.decode(text)
+def _load_results(labels: Any, results: list[dict[str, Any]]) -> Any:
     if not results:  # loadRes cannot take an empty list
-        empty = COCO()
+        empty = type(labels)()
         empty.dataset = {**labels.dataset, "annotations": []}
         empty.createIndex()
         return empty
@@ -65,14 +95,30 @@ def _end_with_parent(parent: int) -> None:
     os._exit(1)
 
 
-def _serve() -> None:
+def _serve(marker: str, *package_folders: str) -> None:
     gc.disable()  # a job frees all that it made by reference counts
     threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
+    sys.path += package_folders
+
+    # The answers get the pipe to themselves: from here on, whatever is printed goes nowhere.
+    answers, nowhere = os.fdopen(os.dup(1), "wb"), os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 1)
+    os.dup2(nowhere, 2)
+    answers.write(f"\n{marker}\n".encode())
+
+    def send(work: Any, **arguments: Any) -> None:
+        try:
+            answer = work(**arguments)
+        except Exception as error:
+            answer = {"error": f"{type(error).__name__}: {error}"}
+        pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
+        answers.flush()
+
     with contextlib.suppress(EOFError, BrokenPipeError):
+        send(identify)
         while True:
-            pickle.dump(answer(pickle.load(sys.stdin.buffer)), sys.stdout.buffer, pickle.HIGHEST_PROTOCOL)
-            sys.stdout.buffer.flush()
+            send(evaluate, **pickle.load(sys.stdin.buffer))
 
 
 if __name__ == "__main__":
-    _serve()
+    _serve(*sys.argv[1:])

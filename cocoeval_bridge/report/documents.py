@@ -68,6 +68,7 @@ def of_verification(verification: "Verification") -> Document:
     document: Document = of_run(verification.run, verification.findings) | {
         "verdict": verification.verdict,
         "scorer": verification.scorer,
+        "pycocotools": verification.pycocotools_version,
         "official": verification.official.stats,
         "engine": verification.scorer_stats,
         "pycocotools_first_line": verification.first_line,
@@ -76,6 +77,8 @@ def of_verification(verification: "Verification") -> Document:
         "cached": verification.cached,
         "per_class": _per_class(verification.official),
     }
+    if verification.on_corners:
+        document["official_on_corners"] = verification.on_corners.stats
     if plain is not None:
         document["files_as_they_are"] = {"error": plain} if isinstance(plain, str) else {"official": plain}
     if verification.claims:

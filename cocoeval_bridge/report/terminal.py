@@ -63,7 +63,7 @@ def show_brief(screen: Screen, verification: Verification) -> None:
 
 def show_verification(screen: Screen, verification: Verification, with_verdict: bool = True) -> None:
     """The long table first, so that the numbers and the verdict stay on the screen."""
-    official, spread, diff = verification.official, verification.uncertainty, verification.diff
+    official, spread, diff = verification.compared, verification.uncertainty, verification.diff
     name = (
         "candidate"
         if verification.candidate

@@ -1,7 +1,6 @@
 """Sentences about a run that several outputs share."""
 
 from cocoeval_bridge.findings import counted
-from cocoeval_bridge.reference.official import pycocotools_version
 from cocoeval_bridge.report.text import cell_text, signed, span
 from cocoeval_bridge.result import COCO_IOUS, Grid
 from cocoeval_bridge.run import Run
@@ -79,6 +78,12 @@ def verification_remarks(verification: Verification) -> list[str]:
         lines.append(f"Not compared, as their meaning is unknown: {', '.join(verification.unread)}.")
     if verification.candidate and not verification.options.crowds:
         lines.append("Crowds were left out on both sides.")
+    if verification.on_corners:
+        lines.append(
+            "The function takes corners, and rounding the boxes to them changes a match. So it was compared with "
+            f"pycocotools on those same corners (AP {cell_text(verification.on_corners.stats['AP'])}); the official "
+            "number is on the boxes as written."
+        )
     if verification.cached:
         lines.append("pycocotools' result came from the cache; --no-cache recomputes it.")
     return lines
@@ -92,9 +97,10 @@ def methods_sentence(verification: Verification) -> str:
     settings = [thresholds_phrase(grid, run.task), f"maxDets {'/'.join(map(str, grid.max_dets))}"]
     settings += ["classes ignored"] * grid.class_agnostic
     sentence = (
-        f"{TASK_NAMES[run.task].capitalize()} AP was computed with COCOeval of pycocotools {pycocotools_version()} "
-        f"({', '.join(settings)}) on {split}{subset}{counted(len(run.images), 'image')} with "
-        f"{counted(len(run.objects), 'object')}, against {ground_truth_kind(run)}"
+        f"{TASK_NAMES[run.task].capitalize()} AP was computed with COCOeval of pycocotools "
+        f"{verification.pycocotools_version} ({', '.join(settings)}) on {split}{subset}"
+        f"{counted(len(run.images), 'image')} with {counted(len(run.objects), 'object')}, against "
+        f"{ground_truth_kind(run)}"
     )
     if verification.agrees and verification.scorer == "the engine":
         sentence += f"; cocoeval-bridge {VERSION} reproduced it exactly"
@@ -134,4 +140,5 @@ def waterfall_rows(explanation: Explanation) -> list[tuple[str, float | None, fl
                 "At IoU " + ", ".join(f"{iou:.2f} {signed(change)}" for iou, change in step.thresholds) + "."
             )
         rows.append((step.cause, step.delta, level, details + ([f"Example: {step.example}"] if step.example else [])))
-    return [*rows, ("official", None, explanation.official, [f"pycocotools {pycocotools_version()}."])]
+    scorer = f"pycocotools {explanation.verification.pycocotools_version}."
+    return [*rows, ("official", None, explanation.official, [scorer])]

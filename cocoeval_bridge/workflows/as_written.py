@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from cocoeval_bridge.findings import Finding
 from cocoeval_bridge.options import Options
-from cocoeval_bridge.reference.official import on_files_as_they_are
+from cocoeval_bridge.reference.official import on_files_as_they_are, workers_for
 from cocoeval_bridge.result import Result, Stats
 from cocoeval_bridge.run import Run
 from cocoeval_bridge.workflows.cache import Entry
@@ -22,17 +22,19 @@ def as_written(run: Run, official: Result, options: Options) -> tuple[Stats | st
     ):
         return None, run.findings
 
-    entry = (
-        Entry(run, official.grid, run.task, run.sigmas, truth.read_bytes(), results.read_bytes())
-        if options.cache
-        else None
-    )
-    outcome = (entry and entry.read()) or on_files_as_they_are(run, official.grid, truth, results)
+    grid = official.grid
+    with workers_for(run) as pool:
+        content = (run.task, run.sigmas, truth.read_bytes(), results.read_bytes()) if options.cache else None
+        entry = content and Entry(pool.installation(), grid, *content)
+        if entry and (known := entry.read()):
+            outcome: Result | str = Result(run.task, list(map(str, known.labels)), grid, known)
+        else:
+            outcome = on_files_as_they_are(pool, run, grid, truth, results)
+            if entry and not isinstance(outcome, str):
+                entry.write(outcome.curves)
     if isinstance(outcome, str):
         sentence = f"stops with {outcome.replace(str(truth), truth.name).replace(str(results), results.name)}"
     else:
-        if entry:
-            entry.write(outcome)
         sentence = f"prints AP {_shown(outcome.stats['AP'])}, against {_shown(official.stats['AP'])} here"
     added = f" On the files as they are, plain pycocotools {sentence}."
     findings = tuple(replace(each, message=each.message + added) if each in repairs else each for each in run.findings)

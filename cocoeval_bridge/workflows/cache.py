@@ -6,6 +6,7 @@ cannot be read or written costs time and nothing else.
 
 import io
 import os
+import re
 from contextlib import suppress
 from dataclasses import astuple
 from pathlib import Path
@@ -14,9 +15,10 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from cocoeval_bridge.files import write_atomically
-from cocoeval_bridge.reference.official import pycocotools_version
-from cocoeval_bridge.result import Grid, Result
-from cocoeval_bridge.run import Run
+from cocoeval_bridge.findings import InputError
+from cocoeval_bridge.formats.text import read_bytes
+from cocoeval_bridge.reference.process import Installation
+from cocoeval_bridge.result import Curves, Grid
 from cocoeval_bridge.version import VERSION
 from cocoeval_bridge.workflows.content import digest
 
@@ -24,6 +26,7 @@ MAX_BYTES = 1024 * 2**20
 FOLDER_VARIABLE = "COCOEVAL_BRIDGE_CACHE"
 SUFFIX = ".cocoeval"
 CHECKSUM_LENGTH = 64
+OUR_FILES = re.compile(r"\.?[0-9a-f]{64}\.cocoeval(\.\w+\.tmp)?")  # entries, and what a killed run left half written
 
 
 def cache_folder() -> Path:
@@ -31,16 +34,15 @@ def cache_folder() -> Path:
 
 
 class Entry:
-    def __init__(self, run: Run, grid: Grid, *content: object) -> None:
-        """The place for pycocotools' result on `content` and `grid`."""
-        self.run, self.grid = run, grid
-        self.key = digest(VERSION, pycocotools_version(), np.__version__, astuple(grid), *content)
+    def __init__(self, pycocotools: Installation, grid: Grid, *content: object) -> None:
+        """The place for the result of this very pycocotools on `content` and `grid`."""
+        self.key = digest(VERSION, pycocotools, astuple(grid), *content)
         self.path = cache_folder() / f"{self.key}{SUFFIX}"
 
-    def read(self) -> Result | None:
+    def read(self) -> Curves | None:
         try:
-            data = self.path.read_bytes()
-        except OSError:
+            data = read_bytes(self.path, MAX_BYTES)
+        except InputError:
             return None
         if data[:CHECKSUM_LENGTH] != digest(self.key, memoryview(data)[CHECKSUM_LENGTH:]).encode():
             return None
@@ -48,14 +50,11 @@ class Entry:
             os.utime(self.path)  # the least recently used go first
         stream = io.BytesIO(data)
         stream.seek(CHECKSUM_LENGTH)
-        precision, recall, scores = (np.load(stream) for _ in range(3))
-        return Result(
-            self.run.task, self.grid.class_names(self.run.classes.names), self.grid, precision, recall, scores
-        )
+        return Curves(*(np.load(stream) for _ in range(4)))
 
-    def write(self, result: Result) -> None:
+    def write(self, curves: Curves) -> None:
         stream = io.BytesIO()
-        for array in (result.precision, result.recall, result.scores):
+        for array in (curves.labels, curves.precision, curves.recall, curves.scores):
             np.save(stream, array)
         if stream.tell() <= MAX_BYTES / 2:
             with suppress(OSError):
@@ -65,9 +64,9 @@ class Entry:
 
 def _trim(folder: Path) -> None:
     entries = []
-    for path in folder.glob(f"*{SUFFIX}*"):  # also what a killed run left half written
+    for path in folder.iterdir():
         with suppress(FileNotFoundError):
-            entries.append((path.stat(), path))
+            entries += [(path.stat(), path)] if OUR_FILES.fullmatch(path.name) else []
     room = MAX_BYTES
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
         room -= status.st_size

@@ -11,6 +11,7 @@ import pandas as pd
 
 from cocoeval_bridge.analysis.uncertainty import Interval, Spread, resample
 from cocoeval_bridge.findings import listed, refusal
+from cocoeval_bridge.formats.folders import as_unicode
 from cocoeval_bridge.options import Options
 from cocoeval_bridge.run import Run
 from cocoeval_bridge.workflows.model_card import COSTS, ModelCard, card_beside, read_costs
@@ -106,8 +107,8 @@ def model_names(runs: Sequence[Run]) -> list[str]:
     for depth in range(1, 4):
         names = ["/".join(each[-depth:]) for each in parts]
         if len(set(names)) == len(names):
-            return names
-    return [f"{each[-1]} {number}" for number, each in enumerate(parts, 1)]
+            return list(map(as_unicode, names))
+    return [f"{as_unicode(each[-1])} {number}" for number, each in enumerate(parts, 1)]
 
 
 def compare(

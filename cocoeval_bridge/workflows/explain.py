@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from cocoeval_bridge.findings import refusal
 from cocoeval_bridge.options import Options
 from cocoeval_bridge.run import Run
 from cocoeval_bridge.workflows.claims import Claim, givers, stats_by_convention
@@ -95,7 +94,7 @@ def explanation_if_known(verification: Verification, source: str | None, claimed
     run, card = verification.run, card_beside(verification.run)
     if card and claimed is None and source is None and run.task in card.printed:
         source, claimed = f"ultralytics@{card.ultralytics}", repr(card.printed[run.task])
-    if (claimed is None and source is None) or verification.official.stats["AP"] is None:
+    if claimed is None and source is None:
         return None
     return explain(
         run, verification.options, source, claimed, None, card.input_size if card else None, verification=verification
@@ -106,8 +105,6 @@ def from_stages(stages: Sequence["Stage"], verification: Verification, claim: Cl
     """Go on from the last of `stages` to the verified number."""
     from cocoeval_bridge.diff.explain import knob_stages, waterfall
 
-    if verification.official.stats["AP"] is None:
-        raise refusal("bad-dataset", "The ground truth has no object to find, so there is no AP to explain.")
     grid = verification.official.grid
     stages = [*stages, *knob_stages(stages[-1], verification.run, grid.iou)]
     start, steps = waterfall(stages, grid.max_dets, verification.options.device)

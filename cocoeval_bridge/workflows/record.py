@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from cocoeval_bridge.findings import refusal
-from cocoeval_bridge.formats.folders import absolute
+from cocoeval_bridge.formats.folders import absolute, as_unicode, on_disk
 from cocoeval_bridge.formats.json_text import JsonText
 from cocoeval_bridge.result import Result, Stats
 from cocoeval_bridge.run import Run, Shapes
@@ -23,7 +23,7 @@ FORMAT_VERSION = 1
 FILE_NAME = "record.json"
 PATH_OPTIONS = ("subset", "pred_names")
 SHORT_DIGEST = 12
-PACKAGES = ("pycocotools", "numpy", "torch")
+PACKAGES = ("numpy", "torch")
 
 
 class Input(msgspec.Struct):
@@ -63,20 +63,21 @@ def make_record(verification: Verification, folder: Path) -> Record:
     return Record(
         format_version=FORMAT_VERSION,
         verdict=verification.verdict,
-        scorer=verification.scorer.replace("\\", "/").rpartition("/")[2],
+        scorer=as_unicode(verification.scorer).replace("\\", "/").rpartition("/")[2],
         ground_truth_format=run.source.format,
         counts=run.counts,
         official=verification.official.stats,
         options=options,
         options_sha256=options_digest(options),
         repairs=[
-            {"code": each.code, "message": each.message}
+            {"code": each.code, "message": as_unicode(each.message)}
             for each in verification.findings
             if each.severity == "repaired"
         ],
         versions={
             "cocoeval-bridge": VERSION,
             "python": platform.python_version(),
+            "pycocotools": verification.pycocotools_version,
             **{name: version(name) for name in PACKAGES},
         },
         intervals=spread.summary if spread else None,
@@ -129,7 +130,11 @@ def class_numbers(result: Result) -> list[ClassNumbers]:
 
 
 def resolved(written: str, folder: Path) -> Path:
-    return Path.home() / written[2:] if written.startswith("~/") else absolute(folder.resolve() / written)
+    return on_disk(Path.home(), written[2:]) if written.startswith("~/") else absolute(on_disk(_real(folder), written))
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # Path.resolve raises on a link to itself
 
 
 def _image_keys(run: Run) -> list[str]:
@@ -146,11 +151,11 @@ def _portable(path: Path | None, folder: Path) -> str | None:
     """Relative to the record; or to the home folder, where the way there would spell out the user's name."""
     if path is None:
         return None
-    path, folder, home = absolute(path), folder.resolve(), Path.home().resolve()
-    path = path.parent.resolve() / path.name
+    path, folder, home = absolute(path), _real(folder), _real(Path.home())
+    path = _real(path.parent) / path.name
     if path.is_relative_to(home) and not folder.is_relative_to(home) and home != Path(home.anchor):
-        return f"~/{path.relative_to(home).as_posix()}"
+        return as_unicode(f"~/{path.relative_to(home).as_posix()}")
     try:
-        return Path(os.path.relpath(path, folder)).as_posix()
+        return as_unicode(Path(os.path.relpath(path, folder)).as_posix())
     except ValueError:  # on another Windows drive
-        return path.name
+        return as_unicode(path.name)

@@ -1,5 +1,6 @@
 """Recomputing a record, and saying what changed."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -59,7 +60,8 @@ def reproduce(
         for own, each in ((ground_truth, record.labels), (predictions, record.predictions))
     ]
     run = load_run(inputs[0], inputs[1], options)
-    if record.options.get("crowds") is False:
+    # Release 0.1.0 also recorded --no-crowds where there was no candidate, and it had no effect there.
+    if record.options.get("crowds") is False and not re.fullmatch(r"the (engine|\S+ convention)", record.scorer):
         run = run.without_crowds()
     verification = verify(
         run, replace(options, convention="coco", iou=rules(run.task, options)[0].iou), progress=progress

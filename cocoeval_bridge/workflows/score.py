@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from cocoeval_bridge.engine.conventions import Convention, by_name
-from cocoeval_bridge.findings import Finding, counted, finding
+from cocoeval_bridge.findings import Finding, InputError, counted, finding
 from cocoeval_bridge.options import Options
 from cocoeval_bridge.result import NO_CAP, Grid, Result
 from cocoeval_bridge.run import Run, Task, box_area
@@ -22,6 +22,19 @@ def score(run: Run, options: Options) -> Result:
     return evaluate(run, *rules(run.task, options), options.device)
 
 
+def require_number(run: Run, result: Result) -> None:
+    """Refuse a run whose AP is undefined: scorers that agree on nothing have shown nothing."""
+    if result.stats["AP"] is None:
+        name = run.source.ground_truth.name if run.source.ground_truth else "The ground truth"
+        why = (
+            "every object is a crowd, is marked difficult, has no labelled keypoint or has an impossible area"
+            if len(run.objects)
+            else "no object lies on the images that were scored"
+        )
+        message = f"{name} has nothing to find, so there is no AP: {why}. Check the file, the split and any subset."
+        raise InputError([*run.findings, finding("no-objects", message)])
+
+
 def scoring_notes(run: Run, result: Result, options: Options) -> list[Finding]:
     """The notes that take a second scoring to make."""
     return [*_cap_note(run, result, options), *_box_size_note(run, result, options)]
@@ -29,6 +42,7 @@ def scoring_notes(run: Run, result: Result, options: Options) -> list[Finding]:
 
 def _cap_note(run: Run, result: Result, options: Options) -> list[Finding]:
     from cocoeval_bridge.engine.evaluate import evaluate
+    from cocoeval_bridge.engine.pairs import TooManyPairs
 
     grid, convention = rules(run.task, options)
     matches = result.matches
@@ -36,14 +50,20 @@ def _cap_note(run: Run, result: Result, options: Options) -> list[Finding]:
     cut = len(run.detections) - int((matches.rank < result.grid.max_dets[-1]).sum())
     if not cut or result.stats["AP"] is None:
         return []
-    free = evaluate(
-        run, replace(grid, max_dets=(NO_CAP,)), replace(convention, cap="none", by_size=False), options.device
-    )
+    cap = f"{grid.max_dets[-1]} an image and class" if convention.cap == "class" else f"{convention.image_cap} an image"
+    uncapped = replace(grid, max_dets=(NO_CAP,)), replace(convention, cap="none", by_size=False)
+    try:
+        free = evaluate(run, *uncapped, options.device, patient=False)
+    except TooManyPairs:
+        message = (
+            f"The cap of {cap} cuts {counted(cut, 'detection')}. So many boxes overlap each other that what this costs "
+            "was not measured; a higher --max-dets shows it."
+        )
+        return [finding("check-incomplete", message)]
     assert free.matches is not None
     lost = int(free.matches.at(grid.iou[0]).true_positive.sum() - matches.at(grid.iou[0]).true_positive.sum())
     if not lost:
         return []
-    cap = f"{grid.max_dets[-1]} an image and class" if convention.cap == "class" else f"{convention.image_cap} an image"
     change = (free.stats["AP"] or 0) - result.stats["AP"]
     message = (
         f"The cap of {cap} cuts {counted(cut, 'detection')}, with {counted(lost, 'real match')} among them. "

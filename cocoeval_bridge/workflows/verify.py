@@ -1,17 +1,17 @@
 """The main job: score with both, and compare."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from cocoeval_bridge.diff.answer import compare_answer
-from cocoeval_bridge.diff.candidate import Call, Candidate
+from cocoeval_bridge.diff.candidate import Call, Candidate, as_corners_give_it
 from cocoeval_bridge.diff.cells import Diff, compare_ap, compare_arrays
 from cocoeval_bridge.findings import Finding, counted, refusal
-from cocoeval_bridge.options import Options
-from cocoeval_bridge.reference.official import pycocotools_version, started
+from cocoeval_bridge.options import CANDIDATE, Options
+from cocoeval_bridge.reference.official import start, workers_for
 from cocoeval_bridge.result import Grid, Result, Statistic, Stats, statistics
 from cocoeval_bridge.run import Run
 from cocoeval_bridge.workflows.as_written import as_written
@@ -19,7 +19,7 @@ from cocoeval_bridge.workflows.cache import Entry
 from cocoeval_bridge.workflows.claims import CheckedClaim, check_claims, read_claims
 from cocoeval_bridge.workflows.content import run_digest
 from cocoeval_bridge.workflows.progress import Progress, silent
-from cocoeval_bridge.workflows.score import rules, score, scoring_notes
+from cocoeval_bridge.workflows.score import require_number, rules, score, scoring_notes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,12 +41,14 @@ class Verification:
     diff: Diff
     findings: tuple[Finding, ...]
     cached: bool
+    pycocotools_version: str  # as the process that scored reported it
     as_written: Stats | str | None = None
     claims: Sequence[CheckedClaim] = ()
     uncertainty: "Uncertainty | None" = None
     candidate: Candidate | None = None
     unread: tuple[str, ...] = ()  # keys of the candidate's answer that were not compared
     witness: "Witness | None" = None
+    on_corners: Result | None = None  # pycocotools' result on a candidate's boxes, where it is not `official`
 
     def __repr__(self) -> str:
         return f"Verification({self.verdict}, AP={self.official.stats['AP']})"
@@ -69,6 +71,11 @@ class Verification:
         """pycocotools' own first number, which it takes at COCO's cap whatever the caps are."""
         return self.official.mean(Statistic(False, cap=Grid.official(self.run.task).max_dets[-1]))
 
+    @property
+    def compared(self) -> Result:
+        """pycocotools' side of the comparison."""
+        return self.on_corners or self.official
+
     def matched(self) -> Result:
         """The engine's result by COCO's rules, whose matches lie behind the official numbers."""
         is_coco = self.engine.convention == "coco"
@@ -79,7 +86,7 @@ class Verification:
         )
 
     def headline(self) -> str:
-        diff, other = self.diff, f"{self.scorer} and pycocotools {pycocotools_version()}"
+        diff, other = self.diff, f"{self.scorer} and pycocotools {self.pycocotools_version}"
         if not self.agrees:
             return (
                 f"{other} differ in {diff.differing:,} of {counted(diff.compared, 'cell')}, by up to "
@@ -121,21 +128,24 @@ def verify(
                 "bad-option", "A candidate is compared by COCO's rules, class by class. Drop the other option."
             )
         run = candidate.fitted(run)
+    elif unused := [name for name in CANDIDATE if getattr(options, name) != getattr(Options(), name)]:
+        raise refusal("bad-option", f"{unused[0]} describes a candidate function, and none is given.")
     if options.class_agnostic and run.task == "keypoints":
         raise refusal("bad-option", "COCOeval matches no keypoints when classes are ignored. `score` can do it.")
     grid, convention = rules(run.task, options)
     claims = read_claims(options.expect, list(statistics(run.task, grid)))
-    with _official(run, grid, options) as (finish, cached):
-        from cocoeval_bridge.engine.threads import one_thread
+    with _official(run, grid, options) as pending:
+        from cocoeval_bridge.engine.threads import engine_work
 
-        with nullcontext() if cached else one_thread():  # the workers fill the cores
+        with engine_work(cores=None if pending.cached else 1):  # the workers fill the cores
             engine = score(run, options)
             notes = scoring_notes(run, engine, options)
-        call = candidate(run) if candidate else None
+        call = candidate(as_corners_give_it(run)) if candidate else None
         if candidate and call and call.answer is None:
             raise refusal("candidate-failed", f"{candidate.name} {call.fault}. `audit` tries it on small inputs.")
-        official = finish(partial(progress, "pycocotools"))
+        official = pending.finish(partial(progress, "pycocotools"))
 
+    require_number(run, official)
     plain, findings = as_written(run, official, options)
     is_coco = convention.name == "coco"
     verification = Verification(
@@ -147,7 +157,8 @@ def verify(
         engine.stats,
         compare_arrays(official, engine) if is_coco else compare_ap(official, engine),
         (*findings, *notes),
-        cached,
+        pending.cached,
+        pending.version,
         plain,
         check_claims(claims, official.stats, run, options),
     )
@@ -161,24 +172,46 @@ def verify(
     return _with_candidate(verification, candidate, call, progress, every_class) if candidate and call else verification
 
 
+class _Pending(NamedTuple):
+    """pycocotools at work, or its result from the cache."""
+
+    version: str
+    cached: bool
+    finish: Callable[[Callable[[float], None]], Result]
+
+
 @contextmanager
-def _official(
-    run: Run, grid: Grid, options: Options
-) -> Iterator[tuple[Callable[[Callable[[float], None]], Result], bool]]:
-    """The function that gives pycocotools' result, and whether that comes from the cache."""
-    entry = Entry(run, grid, options.reference, run_digest(run)) if options.cache else None
-    if known := entry and entry.read():
-        yield (lambda _: known), True
-        return
+def _official(run: Run, grid: Grid, options: Options) -> Iterator[_Pending]:
+    with workers_for(run) as pool:
+        content = options.cache and run_digest(run)
+        pycocotools = pool.installation()
+        entry = Entry(pycocotools, grid, options.reference, content) if content else None
+        if entry and (known := entry.read()):
+            result = Result(run.task, grid.class_names(run.classes.names), grid, known)
+            yield _Pending(pycocotools.version, True, lambda _: result)
+            return
+        finish = start(pool, run, grid, options.reference)
 
-    def finish_and_keep(report: Callable[[float], None]) -> Result:
-        result = finish(report)
-        if entry:
-            entry.write(result)
-        return result
+        def finish_and_keep(report: Callable[[float], None]) -> Result:
+            result = finish(report)
+            if entry:
+                entry.write(result.curves)
+            return result
 
-    with started(run, grid, options.reference) as finish:
-        yield finish_and_keep, False
+        yield _Pending(pycocotools.version, False, finish_and_keep)
+
+
+def _on_corners(verification: Verification, given: Run, progress: Progress) -> Result:
+    """pycocotools' result on the boxes that a candidate is given.
+
+    Turning sizes into corners rounds them, which can move an IoU across a threshold. The engine is quick, so it finds
+    out whether that happened, and only then does pycocotools score again.
+    """
+    options, official = verification.options, verification.official
+    if not compare_arrays(official, score(given, options)).differing:
+        return official
+    with _official(given, official.grid, options) as pending:
+        return pending.finish(partial(progress, "pycocotools"))
 
 
 def _with_candidate(
@@ -186,11 +219,12 @@ def _with_candidate(
 ) -> Verification:
     from cocoeval_bridge.diff.witness import classes_apart, find_witness
 
-    run, answer, witness = verification.run, call.answer, None
+    run, answer, witness = as_corners_give_it(verification.run), call.answer, None
     assert answer is not None
-    diff = compare_answer(verification.official, answer, candidate.options.atol)
+    expected = _on_corners(verification, run, progress)
+    diff = compare_answer(expected, answer, candidate.options.atol)
     if (diff.differing or every_class) and not answer.has_classes:
-        diff += classes_apart(candidate, run, verification.official)
+        diff += classes_apart(candidate, run, expected)
     if diff.differing:
         progress("shrinking the disagreement", 0)
         suspect = next((each.class_name for each in diff.disagreements if each.class_name is not None), None)
@@ -205,4 +239,5 @@ def _with_candidate(
         candidate=candidate,
         unread=answer.unread,
         witness=witness,
+        on_corners=None if expected is verification.official else expected,
     )

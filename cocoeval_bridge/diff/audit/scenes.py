@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cocoeval_bridge.run import Classes, Detections, Images, Objects, Run, box_area
+from cocoeval_bridge.run import Classes, Detections, Images, Objects, Run, box_area, from_corners, to_corners
 
 Xywh = tuple[float, float, float, float]
 SIDE = 200
@@ -48,6 +48,7 @@ def tied(scene: Scene) -> Scene:
 def as_run(scene: Sequence[Box]) -> Run:
     def columns(boxes: Sequence[Box]) -> dict[str, np.ndarray]:
         xywh = np.array([box.xywh for box in boxes], np.float64).reshape(-1, 4)
+        xywh = from_corners(to_corners(xywh))  # a function is given corners, and pycocotools must score the same boxes
         area = np.array([own if box.area is None else box.area for box, own in zip(boxes, box_area(xywh), strict=True)])
         image, label = np.array([(box.image, box.label) for box in boxes], np.int64).reshape(-1, 2).T
         return {"image": image, "label": label, "boxes": xywh, "area": area}

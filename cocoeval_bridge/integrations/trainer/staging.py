@@ -8,6 +8,7 @@ import matplotlib
 import yaml
 
 from cocoeval_bridge.findings import Findings
+from cocoeval_bridge.formats.folders import on_disk
 from cocoeval_bridge.formats.label_files import find_labels
 from cocoeval_bridge.formats.layouts import open_layout
 from cocoeval_bridge.run import Run
@@ -19,7 +20,7 @@ def stage_dataset(run: Run, folder: Path) -> Path:
     """Link the run's images and copy its labels under `folder`; give a data.yaml that has no `download` key."""
     assert run.images.folder is not None and run.source.ground_truth is not None
     names = run.images.names
-    paths = [(run.images.folder / name).as_posix() for name in names]
+    paths = [on_disk(run.images.folder, name).as_posix() for name in names]
     for name, path, label in zip(names, paths, find_labels(paths, names, Findings()), strict=True):
         image = folder / "images" / name
         image.parent.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from cocoeval_bridge.findings import InputError, listed, refusal
+from cocoeval_bridge.formats.folders import absolute, as_unicode
 from cocoeval_bridge.formats.load import load_run
 from cocoeval_bridge.integrations.adapters import ULTRALYTICS_OFFLINE
 from cocoeval_bridge.integrations.trainer import job
@@ -23,10 +24,12 @@ from cocoeval_bridge.run import Run
 from cocoeval_bridge.workflows import model_card
 from cocoeval_bridge.workflows.explain import Explanation
 from cocoeval_bridge.workflows.model_card import ModelCard
-from cocoeval_bridge.workflows.outputs import check_own_folder, write_files
+from cocoeval_bridge.workflows.outputs import Files, check_replaceable, write_outputs
 from cocoeval_bridge.workflows.progress import Progress, silent
 
 PREDICTIONS = "predictions.json"
+# The files that are likeliest to be in the way. They are checked before the model runs, and all are afterwards.
+KEPT = (PREDICTIONS, model_card.FILE_NAME, "record.json", "methods.tex", "methods.md", "summary.tex", "summary.csv")
 FIXED = {"save_json": True, "plots": False, "cache": False, "split": "val", "exist_ok": True}
 NOT_PASSED = (*FIXED, "data", "model", "mode", "task", "project", "name", "save_dir", "single_cls")
 
@@ -35,6 +38,7 @@ NOT_PASSED = (*FIXED, "data", "model", "mode", "task", "project", "name", "save_
 class Validation:
     explanation: Explanation
     card: ModelCard
+    files: Sequence[Path] = ()  # those written
 
 
 def validate(
@@ -45,7 +49,7 @@ def validate(
     out: Path | None = None,
     progress: Progress = silent,
 ) -> Validation:
-    """`arguments` go to Ultralytics' `model.val`. With `out`, the predictions and the model's costs are kept there."""
+    """`arguments` go to Ultralytics' `model.val`. With `out`, the predictions and all results are kept there."""
     require_ultralytics()
     if not model.exists():
         raise refusal("missing-file", f"{model} does not exist. Give a model on this machine: nothing is downloaded.")
@@ -54,7 +58,7 @@ def validate(
             "bad-option", f"`val` does not pass on {listed(blocked)}. It has --split, --task and --out of its own."
         )
     if out:
-        check_own_folder(out, [PREDICTIONS], model_card.FILE_NAME)
+        check_replaceable(out, KEPT)
     labels = load_run(data, None, options)
     if labels.source.format != "YOLO labels":
         raise refusal(
@@ -64,7 +68,7 @@ def validate(
     observed, costs = _run_job(model, labels, {"conf": 0.001, **arguments, **FIXED})
     size = sum(each.stat().st_size for each in (model.rglob("*") if model.is_dir() else [model]))
     card = ModelCard(
-        name=model.stem,
+        name=as_unicode(model.stem),
         size_mb=size / 1e6,
         latency_ms=observed.latency_ms,
         ultralytics=observed.version,
@@ -72,17 +76,26 @@ def validate(
         printed=observed.printed,
         **costs,
     )
-    if out:
-        files = {
-            model_card.FILE_NAME: msgspec.json.format(msgspec.json.encode(card)),
-            PREDICTIONS: msgspec.json.encode(observed.results),
-        }
-        write_files(out, files, [labels])
     options = replace(options, split=labels.source.split, category_ids=observed.category_ids)
-    run = load_run(data, out / PREDICTIONS if out else observed.results, options)
+    run = load_run(data, observed.results, options)
+    if out:
+        run = replace(run, source=replace(run.source, predictions=absolute(out / PREDICTIONS)))
     from cocoeval_bridge.integrations.trainer.replay import explain_observed
 
-    return Validation(explain_observed(observed, run, options, progress), card)
+    explanation = explain_observed(observed, run, options, progress)
+    if not out:
+        return Validation(explanation, card)
+    from cocoeval_bridge.report import bundles
+
+    outputs: dict[str, Files] = {
+        "validation": {
+            model_card.FILE_NAME: msgspec.json.format(msgspec.json.encode(card)),
+            PREDICTIONS: msgspec.json.encode(observed.results),
+        },
+        "verification": bundles.of_verification(explanation.verification, out),
+        "explanation": bundles.of_explanation(explanation),
+    }
+    return Validation(explanation, card, write_outputs(out, outputs, [labels], [model]))
 
 
 def _run_job(model: Path, labels: Run, arguments: dict[str, Any]) -> tuple[Observed, dict[str, Any]]:

@@ -1,7 +1,7 @@
 """What all figures share: colours that colour-blind readers can tell apart, fonts for any script, and saving."""
 
 import io
-import warnings
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
 
 from cocoeval_bridge.files import Content
+from cocoeval_bridge.process_state import warnings_ignored
 from cocoeval_bridge.report.text import printable, shortened
 
 # Okabe and Ito's palette.
@@ -34,13 +35,14 @@ STYLE: dict[Any, Any] = {
     "text.parse_math": False, "text.usetex": False, "font.size": 9, "axes.titlesize": 10, "axes.titlelocation": "left",
     "axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False, "legend.fontsize": 8,
 }  # fmt: skip
+_DRAWING = threading.RLock()  # matplotlib's settings and fonts belong to the whole process
 
 
 @contextmanager
 def new_figure(width: float, height: float, texts: Iterable[str] = ()) -> Iterator[Figure]:
     """A figure to draw on within the block, with fonts that cover `texts`."""
     families = dict.fromkeys([BASE_FONT, *filter(None, map(_family_with, sorted(set("".join(texts)))))])
-    with matplotlib.rc_context(STYLE | {"font.family": list(families)}):
+    with _DRAWING, matplotlib.rc_context(STYLE | {"font.family": list(families)}):
         yield Figure(figsize=(width, height), layout="constrained")
 
 
@@ -63,8 +65,7 @@ def legend(target: Any, handles: Sequence[Any], names: Sequence[str], **placemen
 def image_bytes(figure: Figure, kind: str = "png") -> bytes:
     stream = io.BytesIO()
     extra: dict[str, Any] = {"pdf": {"metadata": {"CreationDate": None}}, "jpg": {"pil_kwargs": {"quality": 82}}}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # crowded layouts still draw
+    with _DRAWING, warnings_ignored():  # crowded layouts warn, and still draw
         figure.savefig(stream, format=kind, dpi=130, **extra.get(kind, {}))
     return stream.getvalue()
 

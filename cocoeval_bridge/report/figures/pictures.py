@@ -18,7 +18,7 @@ from cocoeval_bridge.analysis.errors import POORLY_PLACED
 from cocoeval_bridge.analysis.overlap import MEASURES
 from cocoeval_bridge.diff.cells import distinguishable
 from cocoeval_bridge.diff.witness import Witness
-from cocoeval_bridge.formats.folders import base_name
+from cocoeval_bridge.formats.folders import base_name, on_disk
 from cocoeval_bridge.formats.image_join import NameIndex
 from cocoeval_bridge.report.figures.canvas import (
     BLUE,
@@ -56,7 +56,9 @@ def open_picture(run: Run, row: int, folder: Path | None) -> Image.Image | None:
     inside = [each for each in (name, base_name(name)) if not Path(each).anchor and ".." not in each.split("/")]
     for each in inside if folder else ():
         try:
-            with Image.open(Path(folder or "") / each, formats=PICTURE_FORMATS) as picture:
+            if not (path := on_disk(Path(folder or ""), each)).is_file():
+                continue
+            with Image.open(path, formats=PICTURE_FORMATS) as picture:
                 picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
                 return ImageOps.exif_transpose(picture).convert("RGB")
         except (OSError, ValueError, SyntaxError, ImportError, Image.DecompressionBombError):
@@ -142,7 +144,9 @@ def _frame(axes: Axes) -> None:
 
 def two_boxes(first: Sequence[float] | Any, second: Sequence[float] | Any) -> Figure:
     """Two xyxy boxes, what they share, and all five overlap measures."""
-    pair = torch.stack([torch.as_tensor(each, dtype=torch.float64).detach().cpu() for each in (first, second)])
+    pair = torch.stack(
+        [torch.tensor([float(value) for value in each], dtype=torch.float64) for each in (first, second)]
+    )
     corners = pair.numpy()
     near, far = corners[:, :2].max(axis=0), corners[:, 2:].min(axis=0)
     with new_figure(6, 3.2) as figure:
