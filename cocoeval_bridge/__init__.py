@@ -26,12 +26,12 @@ if TYPE_CHECKING:
         verify,
         write_report,
     )
-    from cocoeval_bridge.findings import InputError
-    from cocoeval_bridge.integrations.adapters import from_cocoeval
-    from cocoeval_bridge.integrations.evaluator import Evaluator
+    from cocoeval_bridge.audit.adapters import from_cocoeval
+    from cocoeval_bridge.core.findings import InputError
+    from cocoeval_bridge.core.result import Result
+    from cocoeval_bridge.core.run import Run
+    from cocoeval_bridge.evaluator import Evaluator
     from cocoeval_bridge.report import figures, tables
-    from cocoeval_bridge.result import Result
-    from cocoeval_bridge.run import Run
 
 __all__ = [
     "Evaluator",
@@ -60,9 +60,15 @@ __all__ = [
 ]
 _MODULES = {"overlap": "analysis.overlap", "figures": "report.figures", "tables": "report.tables"}
 _HOMES = {
-    "Evaluator": "integrations.evaluator", "from_cocoeval": "integrations.adapters", "InputError": "findings",
-    "Result": "result", "Run": "run",
+    "Evaluator": "evaluator", "from_cocoeval": "audit.adapters", "InputError": "core.findings",
+    "Result": "core.result", "Run": "core.run",
 }  # fmt: skip
+
+# `audit` and `explain` are both calls and subpackages. Python binds a subpackage's name here when it is first imported,
+# which would hide the call. So that is got over with now (they are empty), and the names are freed.
+for _name in ("audit", "explain"):
+    import_module(f"{__name__}.{_name}")
+    del globals()[_name]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,23 +1,44 @@
 """The Python API. Options are keywords named as on the command line; unusable input raises InputError."""
 
 from collections.abc import Mapping, Sequence
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cocoeval_bridge.formats.load import GroundTruth, Results, load_run
-from cocoeval_bridge.options import CANDIDATE, READING, SCORING, VERIFYING, Options
-from cocoeval_bridge.result import Result
-from cocoeval_bridge.run import Run
+from typing_extensions import Unpack
+
+from cocoeval_bridge.core.findings import refusal
+from cocoeval_bridge.core.options import (
+    AnyPath,
+    Attaching,
+    Auditing,
+    Comparing,
+    Engine,
+    Explaining,
+    Options,
+    Reading,
+    Reporting,
+    Scoring,
+    Validating,
+    Verifying,
+    checked,
+    refuse_ignored,
+)
+from cocoeval_bridge.core.progress import Progress, silent
+from cocoeval_bridge.core.result import Result
+from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.formats.coco.export import coco_files
+from cocoeval_bridge.loading.load import load_runs
+from cocoeval_bridge.loading.sources import GroundTruth, Results
+from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.workflows import outputs
 from cocoeval_bridge.workflows import score as scoring
-from cocoeval_bridge.workflows.progress import Progress, silent
+from cocoeval_bridge.workflows.model_card import DEFAULT_FPS, DEFAULT_WEIGHTS
 
 if TYPE_CHECKING:  # each job imports its own modules, so that none pays for pandas, torch or matplotlib unasked
     from cocoeval_bridge.analysis.history import History
-    from cocoeval_bridge.diff.candidate import MapFunction
-    from cocoeval_bridge.integrations.trainer.callback import Check
-    from cocoeval_bridge.integrations.trainer.validation import Validation
+    from cocoeval_bridge.audit.candidate import MapFunction
+    from cocoeval_bridge.integrations.ultralytics.callback import Check
+    from cocoeval_bridge.integrations.ultralytics.validation import Validation
     from cocoeval_bridge.workflows.audit import Audit
     from cocoeval_bridge.workflows.compare import Comparison
     from cocoeval_bridge.workflows.diagnose import Diagnostics
@@ -25,34 +46,39 @@ if TYPE_CHECKING:  # each job imports its own modules, so that none pays for pan
     from cocoeval_bridge.workflows.reproduce import Reproduction
     from cocoeval_bridge.workflows.verify import Verification
 
-AnyPath = str | PathLike[str]
 Sizes = Mapping[str, tuple[float, float]]
-OFFICIAL = ("max_dets", "device", "reference", "cache")
 
 
-def load(ground_truth: GroundTruth, predictions: Results | None = None, **options: Any) -> Run:
+def load(ground_truth: GroundTruth, predictions: Results | None = None, **options: Unpack[Reading]) -> Run:
     """Read and check a run, from paths or from dicts and lists in COCO form. Its `findings` hold repairs and notes."""
-    return load_run(ground_truth, predictions, Options.of(options, READING))
+    return load_together([(ground_truth, predictions)], **options)[0]
 
 
-def score(run: Run, **options: Any) -> Result:
-    """Score with the engine alone. Options: `max_dets`, `iou`, `class_agnostic`, `convention`, `device`."""
-    return scoring.score(run, Options.of(options, SCORING))
+def load_together(pairs: Sequence[tuple[GroundTruth, Results | None]], **options: Unpack[Reading]) -> list[Run]:
+    """`load` for several runs with the same options, each of which at least one run must have a use for."""
+    return load_runs(pairs, checked(options, Reading))
+
+
+def score(run: Run, **options: Unpack[Scoring]) -> Result:
+    """Score with the engine alone. The result's `findings` are worked out when they are asked for."""
+    chosen = checked(options, Scoring)
+    scoring.refuse_unused_caps(chosen)
+    return scoring.score(run, chosen)
 
 
 def verify(
-    run: Run, candidate: "MapFunction | str | None" = None, *, progress: Progress = silent, **options: Any
+    run: Run, candidate: "MapFunction | str | None" = None, *, progress: Progress = silent, **options: Unpack[Verifying]
 ) -> "Verification":
     """Score with pycocotools and with the engine, or with `candidate` in its place, and compare every cell."""
-    from cocoeval_bridge.integrations.adapters import candidate_from
+    from cocoeval_bridge.audit.adapters import candidate_from
     from cocoeval_bridge.workflows.verify import verify
 
-    chosen = Options.of(options, (*VERIFYING, *CANDIDATE))
+    chosen = _with_a_use_for_seed(checked(options, Verifying))
     return verify(run, chosen, None if candidate is None else candidate_from(candidate, chosen), progress)
 
 
 def save(verification: "Verification", out: AnyPath) -> list[Path]:
-    """Write a verification's record, tables and methods sentence, as `verify --out` does."""
+    """Write a verification's record, tables and methods sentence, as the command's --out does."""
     from cocoeval_bridge.report.bundles import of_verification
 
     return outputs.write_outputs(
@@ -62,7 +88,7 @@ def save(verification: "Verification", out: AnyPath) -> list[Path]:
 
 def convert(run: Run, out: AnyPath) -> list[Path]:
     """Write the run as ground_truth.json, predictions.json and id_maps.json."""
-    files = outputs.coco_files(run, with_predictions=bool(run.source.predictions or len(run.detections)))
+    files = coco_files(run, with_predictions=bool(run.source.predictions or len(run.detections)))
     return outputs.write_outputs(Path(out), {"conversion": files}, [run])
 
 
@@ -74,30 +100,32 @@ def explain(
     imgsz: int | None = None,
     *,
     progress: Progress = silent,
-    **options: Any,
+    **options: Unpack[Explaining],
 ) -> "Explanation":
     """Why convention `source` gives another number. `official` is the same predictions on the official ground truth."""
     from cocoeval_bridge.workflows.explain import explain
 
-    chosen = Options.of(options, (*OFFICIAL, "iou"))
+    chosen = checked(options, Explaining)
+    if imgsz and "coarse_masks" not in TASKS[run.task].knobs:
+        raise refusal("bad-option", f"`--imgsz` would be ignored, since the task is {run.task}. Leave it out.")
     return explain(run, chosen, source, None if claimed is None else str(claimed), official, imgsz, progress)
 
 
-def audit(function: "MapFunction | str", *, progress: Progress = silent, **options: Any) -> "Audit":
-    """Find what a mAP function gets wrong. Options: `atol`, `ap50`, `percent`, `numpy`, `crowds`, `seed`."""
-    from cocoeval_bridge.integrations.adapters import candidate_from
+def audit(function: "MapFunction | str", *, progress: Progress = silent, **options: Unpack[Auditing]) -> "Audit":
+    """Find what a mAP function gets wrong."""
+    from cocoeval_bridge.audit.adapters import candidate_from
     from cocoeval_bridge.workflows.audit import audit
 
-    return audit(candidate_from(function, Options.of(options, (*CANDIDATE, "seed"))), progress)
+    return audit(candidate_from(function, checked(options, Auditing)), progress)
 
 
 def diagnose(
-    run: Run, conf: float | None = None, iou: float = 0.5, sizes: Sizes | None = None, **options: Any
+    run: Run, conf: float | None = None, iou: float = 0.5, sizes: Sizes | None = None, **options: Unpack[Engine]
 ) -> "Diagnostics":
     """The run's diagnostics at one IoU threshold and confidence; by default the confidence with the best F1."""
     from cocoeval_bridge.workflows.diagnose import Diagnostics
 
-    return Diagnostics(run, scoring.score(run, Options.of(options, ("max_dets", "device"))), conf, iou, sizes)
+    return Diagnostics(run, scoring.score(run, checked(options, Engine)), conf, iou, sizes)
 
 
 def write_report(
@@ -114,20 +142,20 @@ def write_report(
     source: str | None = None,
     candidate: "MapFunction | str | None" = None,
     progress: Progress = silent,
-    **options: Any,
+    **options: Unpack[Reporting],
 ) -> "Verification":
     """Verify the run, and write report.html with its figures and tables into `out`."""
-    from cocoeval_bridge.integrations.adapters import candidate_from
+    from cocoeval_bridge.audit.adapters import candidate_from
     from cocoeval_bridge.workflows.explain import explanation_if_known
     from cocoeval_bridge.workflows.verify import verify
 
-    chosen = Options.of(options, (*OFFICIAL, *CANDIDATE, "convention", "bootstrap", "seed"))
+    chosen = _with_a_use_for_seed(checked(options, Reporting))
     wanted = {name: value for name, value in (("precision", precision), ("recall", recall)) if value is not None}
     verification = verify(run, chosen, None if candidate is None else candidate_from(candidate, chosen), progress)
     from cocoeval_bridge.report.page import report_files
     from cocoeval_bridge.workflows.diagnose import Diagnostics
 
-    diagnostics = Diagnostics(verification.run, verification.matched(), conf, iou, sizes)
+    diagnostics = Diagnostics(verification.run, verification.official_matching(), conf, iou, sizes)
     explanation = explanation_if_known(verification, source, None if claimed is None else str(claimed))
     files = report_files(verification, diagnostics, explanation, Path(images) if images else None, wanted, progress)
     outputs.write_outputs(Path(out), {"report": files}, [run])
@@ -137,17 +165,17 @@ def write_report(
 def compare(
     runs: Mapping[str, Run] | Sequence[Run],
     costs: AnyPath | None = None,
-    weights: tuple[float, float] = (0.7, 0.3),
-    target_fps: float = 30,
+    weights: tuple[float, float] = DEFAULT_WEIGHTS,
+    target_fps: float = DEFAULT_FPS,
     *,
     progress: Progress = silent,
-    **options: Any,
+    **options: Unpack[Comparing],
 ) -> "Comparison":
     """Verify several models on one ground truth, with paired bootstrap intervals for their differences."""
     from cocoeval_bridge.workflows.compare import compare, model_names
 
     named = runs if isinstance(runs, Mapping) else dict(zip(model_names(runs), runs, strict=True))
-    chosen = Options.of(options, (*OFFICIAL, "iou", "bootstrap", "seed"))
+    chosen = checked(options, Comparing)
     return compare(named, chosen, Path(costs) if costs else None, weights, target_fps, progress)
 
 
@@ -180,17 +208,23 @@ def val(
     out: AnyPath | None = None,
     *,
     progress: Progress = silent,
-    **options: Any,
+    **options: Unpack[Validating],
 ) -> "Validation":
     """Run Ultralytics validation with its own `arguments`, then verify and explain it. `model` is trusted code."""
-    from cocoeval_bridge.integrations.trainer.validation import validate
+    from cocoeval_bridge.integrations.ultralytics.validation import validate
 
-    chosen = Options.of(options, (*READING, *OFFICIAL))
+    chosen = checked(options, Validating)
     return validate(Path(model), Path(data), arguments or {}, chosen, Path(out) if out else None, progress)
 
 
-def attach(model: Any, **options: Any) -> "Check":
+def attach(model: Any, **options: Unpack[Attaching]) -> "Check":
     """Verify and explain each later `model.val()`, and the final validation of `model.train()`."""
-    from cocoeval_bridge.integrations.trainer.callback import Check
+    from cocoeval_bridge.integrations.ultralytics.callback import Check
 
-    return Check(model, Options.of(options, ("task", "accept", "area_factor", "sigmas", *OFFICIAL)))
+    return Check(model, checked(options, Attaching))
+
+
+def _with_a_use_for_seed(options: Options) -> Options:
+    if not options["bootstrap"]:
+        refuse_ignored(options, {"seed": "nothing is drawn without `--bootstrap`"})
+    return options

@@ -5,13 +5,26 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+from typing_extensions import Unpack
+
 from cocoeval_bridge import api
-from cocoeval_bridge.diff.audit.examination import Examination
-from cocoeval_bridge.diff.audit.rules import Rule
-from cocoeval_bridge.diff.candidate import MapFunction
-from cocoeval_bridge.integrations.adapters import candidate_from
-from cocoeval_bridge.options import CANDIDATE, READING, Options
-from cocoeval_bridge.run import Run
+from cocoeval_bridge.audit.adapters import candidate_from
+from cocoeval_bridge.audit.candidate import MapFunction
+from cocoeval_bridge.audit.examination import Examination
+from cocoeval_bridge.audit.rules import Rule
+from cocoeval_bridge.core.findings import with_keywords
+from cocoeval_bridge.core.options import (
+    Auditing,
+    Function,
+    Options,
+    Reading,
+    Verifying,
+    checked,
+    declared,
+    part,
+    refuse_ignored,
+)
+from cocoeval_bridge.core.run import Run
 
 __all__ = ["assert_matches_official", "parametrize_with_checks"]
 
@@ -32,24 +45,23 @@ class RuleCheck:
         if not check.passed:
             from cocoeval_bridge.workflows.audit import witness_of
 
-            raise AssertionError(
-                str(check) if check.side_effect_of else f"{check}\n{witness_of(self.examination, check)}"
-            )
+            witness = "" if check.side_effect_of else f"\n{witness_of(self.examination, check)}"
+            raise AssertionError(with_keywords(str(check)) + witness)
 
 
 def parametrize_with_checks(
-    function: MapFunction | str, expected_failures: Mapping[str, str] | None = None, **options: Any
+    function: MapFunction | str, expected_failures: Mapping[str, str] | None = None, **options: Unpack[Auditing]
 ) -> Callable[[Any], Any]:
     """Parametrize a test's `check` argument with one named check for each rule.
 
     Args:
         function: a mAP function, or anything that `audit` takes.
         expected_failures: a reason for each rule that the function breaks on purpose. Such a test fails once it passes.
-        options: `atol`, `ap50`, `percent`, `numpy`, `crowds` and `seed`, as for `audit`.
+        options: as for `audit`.
     """
     import pytest
 
-    examination = Examination(candidate_from(function, Options.of(options, (*CANDIDATE, "seed"))))
+    examination = Examination(candidate_from(function, checked(options, Auditing)))
     marks = {name: pytest.mark.xfail(reason=reason, strict=True) for name, reason in (expected_failures or {}).items()}
     if unknown := set(marks) - {rule.name for rule in examination.rules}:
         raise ValueError(f"There is no check called {', '.join(sorted(unknown))}")
@@ -60,7 +72,7 @@ def parametrize_with_checks(
     return pytest.mark.parametrize("check", checks)
 
 
-def assert_matches_official(subject: Any, *data: Any, **options: Any) -> None:
+def assert_matches_official(subject: Any, *data: Any, **options: Unpack[Options]) -> None:
     """Raise AssertionError, with the cells that differ, unless `subject` gives pycocotools' numbers.
 
     Args:
@@ -71,37 +83,42 @@ def assert_matches_official(subject: Any, *data: Any, **options: Any) -> None:
         options: as for `load` and `verify`.
     """
     __tracebackhide__ = True
+    chosen = checked(options)
     if isinstance(subject, Run) and not data:
-        return api.verify(subject, **options).assert_agrees()
-    run = _run_of(data, {name: options.pop(name) for name in READING if name in options})
+        return api.verify(_run_of((subject,), chosen), **part(chosen, Verifying)).assert_agrees()
+    run = _run_of(data, chosen)
     if isinstance(subject, Real | Mapping) or hasattr(subject, "item"):
-        return _assert_value_matches(subject, run, options)
-    return api.verify(run, subject, **options).assert_agrees()
+        return _assert_value_matches(subject, run, chosen)
+    return api.verify(run, subject, **part(chosen, Verifying)).assert_agrees()
 
 
-def _run_of(data: tuple[Any, ...], reading: dict[str, Any]) -> Run:
+def _run_of(data: tuple[Any, ...], options: Options) -> Run:
     match data:
         case (Run() as run,):
-            return run
+            pass
         case ([*predictions], [*targets]):
-            from cocoeval_bridge.integrations.evaluator import Evaluator
+            from cocoeval_bridge.engine.per_image import Collected
 
-            evaluator = Evaluator(distributed=False)
-            evaluator.update(predictions, targets)
-            return evaluator.as_run()
+            run = Collected.of(predictions, targets).as_run()
         case (ground_truth, results):
-            return api.load(ground_truth, results, **reading)
-    raise TypeError("After the function, give a Run, or ground truth and predictions, or predictions and targets")
+            return api.load(ground_truth, results, **part(options, Reading))
+        case _:
+            raise TypeError(
+                "After the function, give a Run, or ground truth and predictions, or predictions and targets"
+            )
+    refuse_ignored(options, dict.fromkeys(declared(Reading), "there is no file to read"))
+    return run
 
 
-def _assert_value_matches(value: Any, run: Run, options: dict[str, Any]) -> None:
+def _assert_value_matches(value: Any, run: Run, options: Options) -> None:
     __tracebackhide__ = True
-    from cocoeval_bridge.diff.answer import compare_answer, read_answer
+    from cocoeval_bridge.audit.answer import compare_answer, read_answer
 
-    chosen = Options.of(options)
-    run = run if chosen.crowds else run.without_crowds()
-    verification = api.verify(run, **{name: value for name, value in options.items() if name not in CANDIDATE})
+    refuse_ignored(options, {"numpy": "no function is called"})
+    run = run if options["crowds"] else run.without_crowds()
+    verifying = {name: each for name, each in part(options, Verifying).items() if name not in declared(Function)}
+    verification = api.verify(run, **verifying)
     verification.assert_agrees()
-    diff = compare_answer(verification.official, read_answer(value, run, chosen), chosen.atol)
+    diff = compare_answer(verification.official, read_answer(value, run, options), options["atol"])
     if diff.differing:
         raise AssertionError("\n".join(map(str, diff.disagreements[:20])))

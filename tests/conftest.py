@@ -9,9 +9,9 @@ from hypothesis import HealthCheck, settings
 from support import FIXTURES, SHARED, Dataset
 from typer.testing import CliRunner
 
+from cocoeval_bridge.audit.adapters import ULTRALYTICS_OFFLINE
 from cocoeval_bridge.cli.main import app
-from cocoeval_bridge.integrations.adapters import ULTRALYTICS_OFFLINE
-from cocoeval_bridge.integrations.trainer.staging import stage_settings
+from cocoeval_bridge.integrations.ultralytics.staging import stage_settings
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

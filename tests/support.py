@@ -107,10 +107,10 @@ def assert_clean(*inputs, saying=None, **options):
 def assert_refused(code, *inputs, mentions=(), **options):
     with pytest.raises(cb.InputError) as caught:
         cb.load(*inputs, **options)
-    refusals = [each for each in caught.value.findings if each.severity == "refused"]
+    refusals = [each for each in caught.value.with_flags if each.severity == "refused"]
     assert code in [each.code for each in refusals], caught.value
     for text in mentions:
-        assert text in str(caught.value)
+        assert text in "\n".join(each.message for each in refusals)
     return refusals
 
 

@@ -10,7 +10,7 @@ from devtools.trainer_check import with_distinct_scores
 from support import per_image, workload
 
 import cocoeval_bridge as cb
-from cocoeval_bridge.diff.audit.scenes import Box, as_run, plain, spot
+from cocoeval_bridge.audit.scenes import Box, as_run, plain, spot
 
 
 @pytest.fixture(params=["generated", "ultra-coco128-detect", "committed-tooth"])

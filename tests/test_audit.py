@@ -7,7 +7,7 @@ from plain_map import MISTAKES, make
 from support import PLAIN_MAP
 
 import cocoeval_bridge as cb
-from cocoeval_bridge.diff.audit.rules import RULES
+from cocoeval_bridge.audit.rules import RULES
 
 
 def failed(audit):

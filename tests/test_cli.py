@@ -3,7 +3,7 @@ from support import SHAPES_AP, tree_bytes
 
 import cocoeval_bridge as cb
 from cocoeval_bridge.cli.main import app
-from cocoeval_bridge.files import write_atomically
+from cocoeval_bridge.core.files import write_atomically
 
 
 def test_verify_prints_both_scorers_the_classes_and_a_verdict(shapes, cli, monkeypatch):

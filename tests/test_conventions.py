@@ -7,7 +7,7 @@ from devtools import trainer_check
 from support import SHAPES_AP, per_image, workload
 
 import cocoeval_bridge as cb
-from cocoeval_bridge.diff.audit.scenes import Box, as_run, plain, spot
+from cocoeval_bridge.audit.scenes import Box, as_run, plain, spot
 from cocoeval_bridge.engine.conventions import ALL_NAMES
 
 KNOBS = ["matcher", "interpolation", "detection-cap", "crowds", "classes", "precision"]

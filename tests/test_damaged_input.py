@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from support import FIXTURES, Dataset, assert_refused, workload
 
 import cocoeval_bridge as cb
-from cocoeval_bridge.formats import coco_results, rows, text
+from cocoeval_bridge.core import limits
+from cocoeval_bridge.formats.coco import results as coco_results
+from cocoeval_bridge.formats.syntax import rows
 
 NOISE = [
     b"",
@@ -164,9 +166,9 @@ def test_json_nesting_is_limited(shapes):
 @pytest.mark.parametrize(
     ("name", "limit"),
     [
-        ("data.yaml", text.MAX_YAML_BYTES),
-        ("labels/val/001.txt", text.MAX_TEXT_BYTES),
-        ("runs/detect/val/predictions.json", text.MAX_JSON_BYTES),
+        ("data.yaml", limits.MAX_YAML_BYTES),
+        ("labels/val/001.txt", limits.MAX_TEXT_BYTES),
+        ("runs/detect/val/predictions.json", limits.MAX_JSON_BYTES),
     ],
 )
 def test_file_sizes_are_limited(shapes, name, limit):

@@ -10,7 +10,7 @@ import pytest
 from support import PLAIN_MAP, SHAPES_AP, per_image, workload
 
 import cocoeval_bridge as cb
-from cocoeval_bridge.diff.audit.scenes import Box, as_run, plain, spot, tied
+from cocoeval_bridge.audit.scenes import Box, as_run, plain, spot, tied
 from cocoeval_bridge.engine import evaluate
 
 EVERY = [0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95]

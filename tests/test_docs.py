@@ -8,7 +8,7 @@ import sys
 import pytest
 from support import ROOT
 
-from cocoeval_bridge.findings import ACCEPTABLE, SEVERITY
+from cocoeval_bridge.core.findings import ACCEPTABLE, SEVERITY
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SET_UP = ("scripts/", "pip ")  # these lines make the environment that the tests run in

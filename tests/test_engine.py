@@ -11,7 +11,8 @@ from devtools import hurtful
 from support import assert_same_arrays, workload
 
 import cocoeval_bridge as cb
-from cocoeval_bridge.engine import boxes, curves, keypoints, masks, primitives, ranking
+from cocoeval_bridge.engine import curves, primitives, ranking
+from cocoeval_bridge.engine.overlaps import boxes, keypoints, masks
 
 TASKS = ("bbox", "segm", "keypoints")
 
@@ -54,7 +55,7 @@ def test_many_small_batches_and_threads_change_nothing(task, monkeypatch):
         ranking: ("SMALLEST_BLOCK", "LARGEST_BLOCK"),
         boxes: ("BATCH_PAIRS", "BATCH_DETECTIONS"),
         curves: ("WORTH_THREADS",),
-        masks: ("BATCH_PAIRS", "BATCH_RUNS"),
+        masks: ("BATCH_PAIRS", "BATCH_SPANS"),
         keypoints: ("BATCH_POINTS",),
     }.items():
         for name in names:

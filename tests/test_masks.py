@@ -12,8 +12,8 @@ from pycocotools import mask as coco_mask
 from support import assert_refused, assert_same_arrays, codes, edit, workload
 
 import cocoeval_bridge as cb
-from cocoeval_bridge.diff.coarse_masks import as_trainer_sees
-from cocoeval_bridge.masks.segmentations import Rle, decode
+from cocoeval_bridge.core.masks.segmentations import Rle, decode
+from cocoeval_bridge.explain.coarse_masks import as_trainer_sees
 
 WIDTH, HEIGHT = 37, 29
 coordinate = st.one_of(
@@ -31,9 +31,9 @@ def test_polygons_rasterise_pixel_for_pixel(masks):
     ours = decode(masks, sizes)[0]
     for row, (rings, string) in enumerate(zip(masks, ours.as_strings(sizes), strict=True)):
         theirs = coco_mask.merge(coco_mask.frPyObjects(rings, HEIGHT, WIDTH))
-        np.testing.assert_array_equal(ours.runs.bitmap(row, WIDTH, HEIGHT), coco_mask.decode(theirs))
+        np.testing.assert_array_equal(ours.spans.bitmap(row, WIDTH, HEIGHT), coco_mask.decode(theirs))
         assert string.counts == coco_mask.encode(coco_mask.decode(theirs))["counts"].decode()
-        assert ours.runs.area[row] == coco_mask.area(theirs)
+        assert ours.spans.area[row] == coco_mask.area(theirs)
 
 
 def test_strings_decode_and_encode_as_pycocotools_does():
@@ -49,8 +49,8 @@ def test_strings_decode_and_encode_as_pycocotools_does():
     masks, damaged = decode(source, sizes)
     assert not damaged.any()
     assert masks.as_strings(sizes) == source
-    np.testing.assert_array_equal(masks.runs.boxes, coco_mask.toBbox(encoded))
-    assert all((masks.runs.bitmap(row, *sizes[row]) == each).all() for row, each in enumerate(bitmaps))
+    np.testing.assert_array_equal(masks.spans.boxes, coco_mask.toBbox(encoded))
+    assert all((masks.spans.bitmap(row, *sizes[row]) == each).all() for row, each in enumerate(bitmaps))
 
 
 def test_saved_masks_are_grown_back_by_half_an_input_pixel():
@@ -58,9 +58,9 @@ def test_saved_masks_are_grown_back_by_half_an_input_pixel():
     from torch.nn.functional import max_pool2d
 
     run = cb.load(*workload(images=2, side=300, task="segm"), task="segm")
-    grown = as_trainer_sees(run, 160).detections.masks.runs  # an input pixel is 4 of the image's
+    grown = as_trainer_sees(run, 160).detections.masks.spans  # an input pixel is 4 of the image's
     for row in range(len(run.detections)):
-        saved = tensor(run.detections.masks.runs.bitmap(row, 640, 480))[None].float()
+        saved = tensor(run.detections.masks.spans.bitmap(row, 640, 480))[None].float()
         np.testing.assert_array_equal(grown.bitmap(row, 640, 480), max_pool2d(saved, 5, 1, 2)[0])
 
 
@@ -164,7 +164,7 @@ def test_yolo_masks_and_poses_verify_convert_and_explain(yolo_task, cli, tmp_pat
     assert cli("convert", *inputs, "--task", task, "--out", tmp_path / "out").status == 0
     pair = [json.loads((tmp_path / "out" / name).read_text()) for name in ("ground_truth.json", "predictions.json")]
     assert_same_arrays(verification.official, hurtful.textbook(*pair, task, list(run.sigmas)).eval)
-    explanation = cb.explain(run, "ultralytics", imgsz=128)
+    explanation = cb.explain(run, "ultralytics", imgsz=128 if task == "segm" else None)
     assert explanation.steps[0].cause == {"segm": "mask-resolution", "keypoints": "pose-area"}[task]
     assert (explanation.steps[0].delta != 0) == (task == "segm")
     assert explanation.start + sum(step.delta for step in explanation.steps) == pytest.approx(

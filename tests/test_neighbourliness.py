@@ -15,12 +15,13 @@ import pytest
 import torch
 from devtools import hurtful
 from PIL import Image
-from support import PLAIN_MAP, SHAPES_AP, assert_same_arrays, codes, one_image, run_program, workload
+from support import PLAIN_MAP, SHAPES_AP, assert_refused, assert_same_arrays, codes, one_image, run_program, workload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import cocoeval_bridge as cb
-from cocoeval_bridge.engine import accumulate, pairs
-from cocoeval_bridge.integrations.batches import Columns
+from cocoeval_bridge.engine import accumulate
+from cocoeval_bridge.engine.overlaps import pairs
+from cocoeval_bridge.engine.per_image import Columns
 
 posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX files")
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -217,7 +218,8 @@ def test_torchs_own_threads_stay_idle_whenever_the_engine_works(shapes, monkeypa
 def test_matching_a_few_ranks_at_a_time_changes_nothing(task, monkeypatch):
     def scored():
         runs = [(cb.load(*case[:2], **case[2]), case[3]) for case in (hurtful.make(seed, task) for seed in range(30))]
-        return [cb.score(run, convention=name, **scoring) for run, scoring in runs for name in ("coco", "yolov5")]
+        as_trainer = {"convention": "yolov5", "max_dets": None}
+        return [cb.score(run, **scoring | more) for run, scoring in runs for more in ({}, as_trainer)]
 
     at_once, rounds = scored(), []
     count = pairs.PairCounter.__init__
@@ -271,3 +273,39 @@ def test_a_note_that_would_take_too_long_says_so(shapes, cli):
     files = [shapes.write(name, each) for name, each in zip(("a.json", "b.json"), one_image(heap, heap), strict=True)]
     ran = cli("score", *files)
     assert ran.status == 0 and "check-incomplete" in ran.out and "cuts 900 detections" in ran.out
+
+
+@posix
+def test_a_broken_link_to_a_folder_is_never_passed_over(shapes):
+    (shapes.root / "images/train").mkdir()
+    (shapes.root / "images/train/a.png").write_bytes(b"")
+    (shapes.root / "images/train/night").symlink_to("unmounted")
+    shapes.write("data.yaml", "train: images/train\nval: images/val\nnames: [square, triangle, disc]")
+    assert "check-incomplete" in codes(cb.load(*shapes.pair))
+    (shapes.root / "images/val/night").symlink_to("unmounted")
+    assert_refused("missing-file", *shapes.pair, mentions=["val/night"])
+
+
+def test_a_train_list_is_read_to_its_end_however_many_files_are_missing(shapes):
+    shapes.write("train.txt", "".join(f"gone/{number}.png\n" for number in range(99)) + "images/val/002.png")
+    shapes.write("data.yaml", "train: train.txt\nval: images/val\nnames: [square, triangle, disc]")
+    assert {"train-val-overlap", "check-incomplete"} <= codes(cb.load(*shapes.pair))
+
+
+@linux
+def test_an_input_redirected_from_a_file(shapes):
+    truth = shapes.as_coco()
+    truth["annotations"][0]["id"] = 0  # a repair, so that a worker opens the files too
+    with shapes.json.open() as results:
+        ran = run_program("verify", shapes.write("gt.json", truth), "/dev/stdin", stdin=results)
+    assert ran.returncode == 0 and "plain pycocotools prints AP" in ran.stdout
+
+
+@pytest.mark.parametrize("code", ["import pytest\npytest.importorskip('absent')", "def f(*_): raise GeneratorExit"])
+def test_whatever_a_candidate_raises_is_no_disagreement(shapes, cli, code):
+    assert cli("verify", *shapes.pair, "--candidate", f"{shapes.write('mine.py', code)}:f").status == 2
+
+
+@pytest.mark.parametrize("command", ["reproduce", "history"])
+def test_a_name_too_long_to_be_a_file(cli, command):
+    assert cli(command, "x" * 300).status == 2

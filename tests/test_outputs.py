@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,7 +13,8 @@ from hypothesis import strategies as st
 from support import FIXTURES, Dataset, tree_bytes
 
 import cocoeval_bridge as cb
-from cocoeval_bridge.workflows import cache, outputs, record
+from cocoeval_bridge.reference import cache
+from cocoeval_bridge.workflows import outputs, record
 
 HISTORY = "epoch,train/box_loss,metrics/mAP50(B),metrics/mAP50-95(B),val/box_loss\n1,2,.3,.2,2\n2,1,.5,.3,1\n"
 
@@ -68,9 +70,11 @@ def test_nor_a_folder_or_a_link_of_that_name(shapes, cli, out, make):
 def test_a_rerun_replaces_its_output_and_leaves_nothing_of_the_last(shapes, cli, out, tmp_path):
     assert cli("report", *shapes.pair, "--claimed", "0.5", "--precision", "0.8", "--out", out).status == 0
     (out / "figures/waterfall.pdf").write_text("touched up")
+    assert "waterfall.pdf (edited since)" in cli("report", *shapes.pair, "--out", out).err
+    (out / "figures/waterfall.pdf").rename(out / "mine.pdf")
     for folder in (out, tmp_path / "clean"):
         assert cli("report", *shapes.pair, "--out", folder).status == 0
-    assert tree_bytes(out).keys() - tree_bytes(tmp_path / "clean").keys() == {Path("figures/waterfall.pdf")}
+    assert tree_bytes(out).keys() - tree_bytes(tmp_path / "clean").keys() == {Path("mine.pdf")}
 
 
 def test_outputs_share_a_folder_but_none_is_changed_in_part(shapes, cli, out):
@@ -194,6 +198,31 @@ def test_any_record_that_is_written_reproduces(with_crowds, truth, reading, veri
     cb.reproduce(with_crowds.root / "out").assert_holds()
 
 
+@pytest.mark.skipif(os.name == "nt", reason="needs links")
+@pytest.mark.parametrize("kind", ["working folder", "linked folder", "dots after a link"])
+def test_a_record_finds_the_files_that_were_read(shapes, tmp_path, monkeypatch, kind):
+    names = "names: [square, triangle, disc]"
+    (tmp_path / "store/cfg").mkdir(parents=True)
+    (tmp_path / "store/cfg/by_cwd.yaml").write_text(f"path: images\nval: val\n{names}")
+    (tmp_path / "store/cfg/by_link.yaml").write_text(f"val: ../images/val\n{names}")
+    (tmp_path / "store/images/val").mkdir(parents=True)
+    (tmp_path / "store/gt.json").write_text(json.dumps(shapes.as_coco()))
+    (shapes.root / "cfg").symlink_to(tmp_path / "store/cfg")
+    truth = {"working folder": "../store/cfg/by_cwd.yaml", "linked folder": "cfg/by_link.yaml"}.get(
+        kind, "cfg/../gt.json"
+    )
+    monkeypatch.chdir(shapes.root)
+    cb.save(cb.verify(cb.load(truth, shapes.json)), tmp_path / "out")
+    monkeypatch.chdir(tmp_path / "out")
+    cb.reproduce(".").assert_holds()
+
+
+def test_a_run_that_lost_its_crowds_to_a_candidate_reproduces(with_crowds, out):
+    first = cb.verify(cb.load(with_crowds.root / "gt.json", with_crowds.json), "faster-coco-eval", crowds=False)
+    cb.save(cb.verify(first.run), out)
+    cb.reproduce(out).assert_holds()
+
+
 def test_a_candidates_options_need_a_candidate(shapes, cli, out):
     ran = cli("verify", *shapes.pair, "--no-crowds", "--out", out)
     assert ran.status == 2 and "candidate" in ran.err and not out.exists()
@@ -204,6 +233,7 @@ def test_a_first_release_record_of_no_crowds_without_a_candidate_reproduces(with
     cb.save(cb.verify(cb.load(with_crowds.root / "gt.json", with_crowds.json)), out)
     written = json.loads((out / "record.json").read_text())
     written["options"]["crowds"] = False  # what that release wrote, having ignored the option
+    written["versions"]["cocoeval-bridge"] = "0.1.0"
     written["options_sha256"] = record.options_digest(written["options"])
     (out / "record.json").write_text(json.dumps(written))
     cb.reproduce(out).assert_holds()

@@ -9,8 +9,8 @@ from devtools import hurtful
 from support import SHAPES_AP, assert_clean, assert_refused, assert_same_arrays, codes, edit, workload
 
 import cocoeval_bridge as cb
-from cocoeval_bridge.formats import json_text
-from cocoeval_bridge.formats.class_join import COCO91
+from cocoeval_bridge.formats.syntax import json_data as json_text
+from cocoeval_bridge.loading.class_join import COCO91
 
 
 @pytest.fixture(params=["YOLO", "COCO"])
@@ -255,7 +255,7 @@ def test_labels_passed_as_predictions(shapes):
 def test_values_that_are_no_numbers(shapes):
     results = shapes.results()
     results[4]["bbox"][2] = float("nan")
-    assert_refused("not-finite", shapes.yaml, results, mentions=["$[4]"])
+    assert_refused("not-finite", shapes.yaml, results, mentions=["the predictions[4]"])
     assert_refused(
         "not-finite", shapes.yaml, shapes.write("p.json", json.dumps(results, indent=1)), mentions=["p.json:52"]
     )

@@ -14,9 +14,9 @@ from support import FIXTURES, SHAPES_AP, edit, workload
 
 import cocoeval_bridge as cb
 from cocoeval_bridge.engine.replay import Resampler
+from cocoeval_bridge.reference import cache
 from cocoeval_bridge.reference.pool import Pool
 from cocoeval_bridge.reference.process import Installation
-from cocoeval_bridge.workflows import cache
 
 
 def with_images_repeated(truth, results, ids):

@@ -8,8 +8,8 @@ import pytest
 from support import PLAIN_MAP, ROOT, SHAPES_AP, edit, per_image
 
 import cocoeval_bridge as cb
-from cocoeval_bridge.diff.audit.examination import rules_for
-from cocoeval_bridge.integrations import pytest_plugin as cb_plugin
+from cocoeval_bridge.audit.examination import rules_for
+from cocoeval_bridge.integrations.pytest import plugin as cb_plugin
 from cocoeval_bridge.testing import assert_matches_official
 
 RUN = ("--cocoeval-gt=shapes/data.yaml", "--cocoeval-pred=shapes/runs/detect/val")
@@ -26,8 +26,8 @@ def test_unused_it_imports_nothing_heavy(pytester):
     pytester.makepyfile("""
         import sys
         def test_light():
-            assert "cocoeval_bridge.integrations.pytest_plugin" in sys.modules
-            assert not {"torch", "numpy", "cocoeval_bridge.run"} & set(sys.modules)
+            assert "cocoeval_bridge.integrations.pytest.plugin" in sys.modules
+            assert not {"torch", "numpy", "cocoeval_bridge.core.run"} & set(sys.modules)
     """)
     pytester.runpytest_subprocess("-p", "no:hypothesispytest").assert_outcomes(passed=1)
 

@@ -6,7 +6,7 @@ import pytest
 from support import SHARED
 
 import cocoeval_bridge as cb
-from cocoeval_bridge.options import Options
+from cocoeval_bridge.core.options import checked
 from cocoeval_bridge.workflows.score import stats_sized_otherwise
 
 
@@ -28,7 +28,7 @@ def test_real_runs_agree_and_give_their_official_numbers(folder, case, cli, monk
     assert ran.json["counts"] == {key: case[key] for key in ("images", "objects", "detections")}
     if "official_with_pred_bbox" in case:
         run = cb.load(case["gt"], case["pred"], task=case["task"])
-        assert stats_sized_otherwise(run, Options()) == pytest.approx(case["official_with_pred_bbox"], abs=1e-12)
+        assert stats_sized_otherwise(run, checked({})) == pytest.approx(case["official_with_pred_bbox"], abs=1e-12)
 
 
 @pytest.mark.parametrize(("folder", "case"), cases("inputs/cases.json"))
@@ -48,7 +48,7 @@ def test_a_darknet_export_reads_without_its_yaml_and_its_other_class_order_is_ca
     assert cb.score(cb.load(folder / "obj.data", folder / "detections_obj_order")).stats["AP"] == pytest.approx(
         0.346958, abs=1e-6
     )
-    with pytest.raises(cb.InputError, match="--pred-names"):
+    with pytest.raises(cb.InputError, match="pred_names"):
         cb.load(folder / "data.yaml", folder / "detections")
 
 

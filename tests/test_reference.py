@@ -11,7 +11,8 @@ from devtools import hurtful
 from support import assert_same_arrays, workload
 
 import cocoeval_bridge as cb
-from cocoeval_bridge.options import Options
+from cocoeval_bridge.benchmarks import chosen_grid, official_grid
+from cocoeval_bridge.core.options import checked
 from cocoeval_bridge.reference import official, shards
 from cocoeval_bridge.reference.official import official_result
 
@@ -20,7 +21,7 @@ from cocoeval_bridge.reference.official import official_result
 def test_sharded_plain_and_textbook_are_equal(task):
     for seed in range(40):
         truth, results, loading, scoring = hurtful.make(seed, task)
-        run, grid = cb.load(truth, results, **loading), Options.of(scoring).grid(task)
+        run, grid = cb.load(truth, results, **loading), chosen_grid(checked(scoring), task)
         expected = hurtful.textbook(truth, results, task, loading.get("sigmas"), **scoring).eval
         assert_same_arrays(official_result(run, grid, "sharded"), expected)
         assert_same_arrays(official_result(run, grid, "plain"), expected)
@@ -32,7 +33,7 @@ def test_worker_processes_give_the_textbook_result(classes, monkeypatch):
     monkeypatch.setattr(official, "worker_count", lambda: 3)
     truth, results = workload(classes=classes)
     run = cb.load(truth, results)
-    assert len(shards.plan(run, Options().grid("bbox"), 3)) >= 3
+    assert len(shards.plan(run, official_grid("bbox"), 3)) >= 3
     for mode in ("sharded", "plain"):
         assert_same_arrays(official_result(run, mode=mode), hurtful.textbook(truth, results).eval)
 

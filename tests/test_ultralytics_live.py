@@ -15,7 +15,7 @@ from PIL import Image
 from support import edit, tree_bytes
 
 import cocoeval_bridge as cb
-from cocoeval_bridge.integrations.trainer import capture
+from cocoeval_bridge.integrations.ultralytics import capture
 
 HEADS = {"bbox": ("Detect", ["nc"]), "segm": ("Segment", ["nc", 8, 16]), "keypoints": ("Pose", ["nc", [3, 3]])}
 METRICS = {"bbox": "box", "segm": "seg", "keypoints": "pose"}

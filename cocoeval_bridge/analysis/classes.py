@@ -6,11 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from cocoeval_bridge.analysis.at_threshold import AtThreshold
 from cocoeval_bridge.analysis.operating import counts_by
-from cocoeval_bridge.analysis.outcomes import Matched
+from cocoeval_bridge.core.grid import ALL_AREAS, Area
+from cocoeval_bridge.core.result import Result
+from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.core.summary import Statistic
 from cocoeval_bridge.engine.evaluate import evaluate
-from cocoeval_bridge.result import ALL_AREAS, Area, Result, Statistic
-from cocoeval_bridge.run import Run
 
 Sizes = Mapping[str, tuple[float, float]]  # by name, the least and greatest area in square pixels
 
@@ -23,11 +25,11 @@ def by_size(run: Run, result: Result, sizes: Sizes | None) -> Result:
     return evaluate(run, replace(result.grid, areas=areas, max_dets=result.grid.max_dets[-1:]))
 
 
-def class_table(matched: Matched, result: Result, sized: Result, conf: float) -> pd.DataFrame:
+def class_table(at: AtThreshold, result: Result, sized: Result, conf: float) -> pd.DataFrame:
     """Images, objects, P, R and F1 at `conf`, AP50, AP75, AP50-95, and AP in each size range of `sized`."""
-    run = matched.run
-    counts = counts_by(matched, conf, "label")
-    occupied = np.unique((run.objects.label * len(run.images) + run.objects.image)[matched.counts])
+    run = at.run
+    counts = counts_by(at, conf, "label")
+    occupied = np.unique((run.objects.label * len(run.images) + run.objects.image)[at.required])
     columns: dict[str, np.ndarray] = {"images": np.bincount(occupied // len(run.images), minlength=len(run.classes))}
     columns |= {name: counts[name].to_numpy() for name in ("objects", "P", "R", "F1")}
     columns |= {
@@ -42,9 +44,9 @@ def size_table(sized: Result) -> pd.DataFrame:
     """Objects, AP and AR in each size range."""
     assert sized.matches is not None
     rows = [
-        {"from px²": area.low, "to px²": area.high if area.high < ALL_AREAS.high else np.nan, "objects": counts.sum()}
+        {"from px²": area.low, "to px²": area.high if area.high < ALL_AREAS.high else np.nan, "objects": required.sum()}
         | {name: sized.mean(Statistic(recall, area=area.name)) for name, recall in (("AP", False), ("AR", True))}
-        for area, counts in zip(sized.grid.areas, sized.matches.counts, strict=True)
+        for area, required in zip(sized.grid.areas, sized.matches.required, strict=True)
     ]
     return pd.DataFrame(rows, index=pd.Index([area.name for area in sized.grid.areas], name="size")).astype(
         {"AP": float, "AR": float}

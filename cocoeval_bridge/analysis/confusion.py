@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from cocoeval_bridge.engine.conventions import COCO
+from cocoeval_bridge.core.grid import Grid
+from cocoeval_bridge.core.ragged import Ints
+from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.engine.conventions.base import COCO
 from cocoeval_bridge.engine.evaluate import evaluate
-from cocoeval_bridge.result import Grid
-from cocoeval_bridge.run import Run
-from cocoeval_bridge.segments import Ints
 
 BACKGROUND, OTHERS = "background", "other classes"
 MOST_CLASSES = 2_000

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from cocoeval_bridge.analysis.outcomes import Matched
-from cocoeval_bridge.engine.evaluate import overlaps
+from cocoeval_bridge.analysis.at_threshold import AtThreshold
+from cocoeval_bridge.core.ragged import Bools, Floats, Ints, group_starts
+from cocoeval_bridge.engine.evaluate import visit_overlaps
 from cocoeval_bridge.engine.replay import ap_of_outcomes
-from cocoeval_bridge.segments import Bools, Floats, Ints, group_starts
 
 KINDS = ("wrong class", "poor localisation", "both", "duplicate", "background", "missed")
 WRONG_CLASS, POORLY_PLACED, BOTH, DUPLICATE, BACKGROUND, MISSED = range(len(KINDS))
@@ -26,27 +26,15 @@ class Errors:
     missed: Bools  # [objects], unfound, and no fix of a detection would find it
 
 
-def classify(matched: Matched) -> Errors:
-    run, outcome = matched.run, matched.assignment
+def classify(at: AtThreshold) -> Errors:
+    run, outcome = at.run, at.assignment
     found, objects = run.detections, run.objects
-    false, counted = np.flatnonzero(outcome.false_positive), np.flatnonzero(matched.counts)
-    own, other, overlap = overlaps(run.take(counted, false), min(BACKGROUND_IOU, matched.iou))
-    own, other = false[own], counted[other]
-    same_class = found.label[own] == objects.label[other]
-
-    def closest(among: Bools) -> tuple[Floats, Ints]:
-        best, partner = np.zeros(len(found)), np.full(len(found), len(objects))
-        np.maximum.at(best, own[among], overlap[among])
-        winners = among & (overlap == best[own])
-        np.minimum.at(partner, own[winners], other[winners])
-        return best, partner
-
-    (same, same_object), (foreign, foreign_object) = closest(same_class), closest(~same_class)
+    (same, same_object), (foreign, foreign_object) = _closest_objects(at)
     conditions = {
         NO_ERROR: ~outcome.false_positive,
-        POORLY_PLACED: (same >= BACKGROUND_IOU) & (same <= matched.iou),
-        WRONG_CLASS: (foreign >= matched.iou) & (foreign_object < len(objects)),
-        DUPLICATE: same >= matched.iou,
+        POORLY_PLACED: (same >= BACKGROUND_IOU) & (same <= at.iou),
+        WRONG_CLASS: (foreign >= at.iou) & (foreign_object < len(objects)),
+        DUPLICATE: same >= at.iou,
         BACKGROUND: np.maximum(same, foreign) <= BACKGROUND_IOU,
     }
     kind = np.select(list(conditions.values()), list(conditions), BOTH)
@@ -62,10 +50,31 @@ def classify(matched: Matched) -> Errors:
     return Errors(kind, redeems, missed)
 
 
-def error_costs(matched: Matched, errors: Errors) -> pd.DataFrame:
+def _closest_objects(at: AtThreshold) -> list[tuple[Floats, Ints]]:
+    """For each false positive, (overlap, row) of the closest required object of its class; then of any other class.
+
+    With none near, the overlap is 0 and the row is one past the last object.
+    """
+    found, objects = at.run.detections, at.run.objects
+    false, required = np.flatnonzero(at.assignment.false_positive), np.flatnonzero(at.required)
+    closest = [(np.zeros(len(found)), np.full(len(found), len(objects))) for _ in range(2)]
+
+    def visit(own: Ints, other: Ints, overlap: Floats) -> None:
+        own, other = false[own], required[other]
+        same_class = found.label[own] == objects.label[other]
+        for (best, partner), among in zip(closest, (same_class, ~same_class), strict=True):
+            np.maximum.at(best, own[among], overlap[among])
+            winners = among & (overlap == best[own])
+            np.minimum.at(partner, own[winners], other[winners])
+
+    visit_overlaps(at.run.take(required, false), min(BACKGROUND_IOU, at.iou), visit)
+    return closest
+
+
+def error_costs(at: AtThreshold, errors: Errors) -> pd.DataFrame:
     """For each kind, its count and the AP that fixing it alone would gain at the matching's threshold."""
-    found, objects = matched.run.detections, matched.run.objects
-    rows = np.sort(matched.scored)
+    found, objects = at.run.detections, at.run.objects
+    rows = np.sort(at.scored)
     rows = rows[np.argsort(found.image[rows], kind="stable")]  # COCO's order of ties
 
     def ap_without(kind: int | None) -> float:
@@ -73,9 +82,9 @@ def error_costs(matched: Matched, errors: Errors) -> pd.DataFrame:
         redeemed = fixed & (errors.redeems[rows] >= 0)
         label = found.label[rows]
         label[redeemed] = objects.label[errors.redeems[rows[redeemed]]]
-        is_hit, kept = matched.assignment.true_positive[rows] | redeemed, ~fixed | redeemed
-        excused = np.bincount(objects.label[errors.missed & (kind == MISSED)], minlength=len(matched.to_find))
-        ap = ap_of_outcomes(label[kept], found.scores[rows][kept], is_hit[kept], matched.to_find - excused)
+        is_hit, kept = at.assignment.true_positive[rows] | redeemed, ~fixed | redeemed
+        excused = np.bincount(objects.label[errors.missed & (kind == MISSED)], minlength=len(at.to_find))
+        ap = ap_of_outcomes(label[kept], found.scores[rows][kept], is_hit[kept], at.to_find - excused)
         return np.nan if ap is None else ap
 
     counts = np.bincount(errors.kind + 1, minlength=len(KINDS) + 1)[1:]

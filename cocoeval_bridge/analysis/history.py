@@ -1,19 +1,18 @@
-"""A training run's results.csv, from Ultralytics or YOLOv5."""
+"""A training run's best epoch, and its signs of overfitting."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from cocoeval_bridge.findings import refusal
-from cocoeval_bridge.formats.csv_text import read_csv
+from cocoeval_bridge.core.findings import refusal
+from cocoeval_bridge.formats.training_log import AP_COLUMN, parse_training_log
 
 LOSS_RISE = 0.05
 MAP_FALL = 0.01
-AP = re.compile(r"metrics/map(?:50-95|_0\.5:0\.95)")
-AP50 = re.compile(r"metrics/map(?:50|_0\.5)(?:\(|$)")
+AP50_COLUMN = re.compile(r"metrics/map(?:50|_0\.5)(?:\(|$)")
 
 
 @dataclass(frozen=True)
@@ -33,11 +32,11 @@ class History:
     @property
     def blended_best_epoch(self) -> int:
         """By 0.1 mAP50 + 0.9 mAP50-95, the fitness of YOLOv5 and of Ultralytics up to 8.3.197."""
-        return _last_best(0.1 * self.total(AP50).fillna(0) + 0.9 * self.total(AP))
+        return _last_best(0.1 * self.total(AP50_COLUMN).fillna(0) + 0.9 * self.total(AP_COLUMN))
 
     @property
     def best_epoch(self) -> int:
-        return self.blended_best_epoch if self.is_yolov5 else _last_best(self.total(AP))
+        return self.blended_best_epoch if self.is_yolov5 else _last_best(self.total(AP_COLUMN))
 
     @property
     def last_epoch(self) -> int:
@@ -62,7 +61,7 @@ class History:
                 signs.append(
                     f"{name} has risen {rise:.0%} since epoch {lowest}, while the training loss went on falling."
                 )
-        ap = self.total(AP).dropna() / len(self.columns(AP))
+        ap = self.total(AP_COLUMN).dropna() / len(self.columns(AP_COLUMN))
         if (fall := ap.loc[self.best_epoch] - ap.loc[self.best_epoch :].iloc[-3:].median()) > MAP_FALL:
             signs.append(
                 f"mAP50-95 has fallen by {fall:.3f} since epoch {self.best_epoch}: deploy best.pt, not last.pt."
@@ -87,28 +86,8 @@ def _last_best(fitness: "pd.Series[float]") -> int:
 
 def read_history(path: Path) -> History:
     """From a results.csv, or the training folder that holds one."""
-    path = path / "results.csv" if path.is_dir() else path
-    (first_line, header), *body = read_csv(path)
-    lowered = [name.lower() for name in header]
-    if "epoch" not in lowered or not any(map(AP.match, lowered)) or not body:
-        message = (
-            "must be a header with `epoch` and `metrics/mAP50-95(B)` (or `metrics/mAP_0.5:0.95`), followed by rows."
-        )
-        raise refusal("corrupt-row", f"{path.name}:{first_line} {message}")
-
-    wanted = [lowered.index(name) for name in dict.fromkeys(["epoch", *lowered]) if name == "epoch" or "/" in name]
-    by_epoch = {}  # a resumed run repeats epochs, and its rows stand
-    for number, row in body:
-        try:
-            epoch, *values = (float(row[column] or "nan") for column in wanted)
-            if len(row) != len(header) or not epoch.is_integer() or abs(epoch) > 1e9:
-                raise ValueError
-        except (ValueError, IndexError):
-            message = f"needs {len(header)} cells: a whole epoch, and numbers with a decimal point. Fix the row."
-            raise refusal("corrupt-row", f"{path.name}:{number} {message}") from None
-        by_epoch[int(epoch)] = values
-    table = pd.DataFrame.from_dict(by_epoch, orient="index", columns=[header[column] for column in wanted[1:]])
-    history = History(table.replace([np.inf, -np.inf], np.nan).sort_index().rename_axis("epoch"))
-    if history.total(AP).isna().all():
+    path = path / "results.csv" if os.path.isdir(path) else path  # noqa: PTH112 - Path raises on impossible names
+    history = History(parse_training_log(path))
+    if history.total(AP_COLUMN).isna().all():
         raise refusal("corrupt-row", f"{path.name} holds no mAP50-95 value. Was the run validated?")
     return history

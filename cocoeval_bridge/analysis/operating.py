@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from cocoeval_bridge.analysis.outcomes import Matched
-from cocoeval_bridge.segments import Bools, Floats, Ints
-
-OVERALL = "all classes"
+from cocoeval_bridge.analysis.at_threshold import AtThreshold
+from cocoeval_bridge.core.ragged import Bools, Floats, Ints
+from cocoeval_bridge.core.run import ALL_CLASSES
 
 
 @dataclass(frozen=True)
@@ -42,16 +41,16 @@ def rates(hits: Ints, false: Ints, missed: Ints) -> dict[str, Floats]:
         return {"P": hits / (hits + false), "R": hits / (hits + missed), "F1": f1}
 
 
-def curves(matched: Matched) -> list[Curve]:
+def curves(at: AtThreshold) -> list[Curve]:
     """The curve of all classes pooled, then that of each class with objects."""
-    run, rows = matched.run, matched.scored
-    scores, is_hit = run.detections.scores[rows], matched.assignment.true_positive[rows]
+    run, rows = at.run, at.scored
+    scores, is_hit = run.detections.scores[rows], at.assignment.true_positive[rows]
     order = np.argsort(-scores)
-    found = [Curve.of(OVERALL, scores[order], is_hit[order], int(matched.to_find.sum()))]
+    found = [Curve.of(ALL_CLASSES, scores[order], is_hit[order], int(at.to_find.sum()))]
     starts = np.searchsorted(run.detections.label[rows], np.arange(len(run.classes) + 1))
-    for label in np.flatnonzero(matched.to_find).tolist():
+    for label in np.flatnonzero(at.to_find).tolist():
         own = slice(starts[label], starts[label + 1])
-        found.append(Curve.of(run.classes.names[label], scores[own], is_hit[own], int(matched.to_find[label])))
+        found.append(Curve.of(run.classes.names[label], scores[own], is_hit[own], int(at.to_find[label])))
     return found
 
 
@@ -82,14 +81,14 @@ def confidence_table(all_curves: list[Curve], steps: int = 101) -> pd.DataFrame:
     return pd.DataFrame({"class": names, "conf": np.tile(confidences, len(parts)), **columns})
 
 
-def counts_by(matched: Matched, conf: float, key: str) -> pd.DataFrame:
+def counts_by(at: AtThreshold, conf: float, key: str) -> pd.DataFrame:
     """TP, FP and FN at a confidence, with P, R and F1, by "label" or by "image"."""
-    run = matched.run
+    run = at.run
     size = len(run.classes if key == "label" else run.images)
     sides = (run.detections, run.detections, run.objects)
     counts = [
         np.bincount(getattr(side, key)[chosen], minlength=size)
-        for side, chosen in zip(sides, matched.above(conf), strict=True)
+        for side, chosen in zip(sides, at.above(conf), strict=True)
     ]
     index = pd.Index(run.classes.names, name="class") if key == "label" else pd.Index(run.images.names, name="image")
     return pd.DataFrame(

@@ -9,17 +9,19 @@ import math
 import torch
 from torch import Tensor
 
+from cocoeval_bridge.core.boxes import overlap_ratio, shared_area
+
 
 def iou(first: Tensor, second: Tensor) -> Tensor:
     """Intersection over union; 0 where both boxes are empty."""
-    return _ratio(*_shared_and_union(first, second))
+    return overlap_ratio(*_areas(first, second), torch)
 
 
 def giou(first: Tensor, second: Tensor) -> Tensor:
     """IoU less the share of the enclosing box that neither covers (Rezatofighi et al., 2019)."""
-    shared, union = _shared_and_union(first, second)
+    shared, *own = _areas(first, second)
     hull = _hull(first, second).prod(-1)
-    return _ratio(shared, union) - _ratio(hull - union, hull)
+    return iou(first, second) - _ratio(hull - (own[0] + own[1] - shared), hull)
 
 
 def diou(first: Tensor, second: Tensor) -> Tensor:
@@ -59,10 +61,9 @@ def _hull(first: Tensor, second: Tensor) -> Tensor:
     return torch.maximum(first[..., 2:], second[..., 2:]) - torch.minimum(first[..., :2], second[..., :2])
 
 
-def _shared_and_union(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    sides = torch.minimum(first[..., 2:], second[..., 2:]) - torch.maximum(first[..., :2], second[..., :2])
-    shared = sides.clamp(min=0).prod(-1)
-    return shared, _size(first).prod(-1) + _size(second).prod(-1) - shared
+def _areas(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """What they share, and each one's own."""
+    return shared_area(first.unbind(-1), second.unbind(-1), torch), _size(first).prod(-1), _size(second).prod(-1)
 
 
 def _ratio(part: Tensor, whole: Tensor) -> Tensor:

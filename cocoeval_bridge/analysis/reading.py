@@ -3,8 +3,8 @@
 import pandas as pd
 
 from cocoeval_bridge.analysis.operating import rates
-from cocoeval_bridge.findings import counted
-from cocoeval_bridge.result import Stats
+from cocoeval_bridge.core.findings import counted
+from cocoeval_bridge.core.summary import Stats
 
 LOOSE_BOXES = 0.6
 UNBALANCED = 0.15

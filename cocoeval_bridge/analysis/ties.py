@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cocoeval_bridge.core.result import Result
+from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.engine.replay import ap_of_outcomes
-from cocoeval_bridge.result import Result
-from cocoeval_bridge.run import Run
 
 SHUFFLES = 10
 
@@ -23,11 +23,11 @@ def tie_range(run: Run, result: Result, seed: int) -> TieRange | None:
     matches, found, official = result.matches, run.detections, result.stats["AP"]
     if matches is None or official is None:
         return None
-    ranked, pooled = matches.ranked, int(not result.grid.class_agnostic)
-    label, scores, image = found.label[ranked] * pooled, found.scores[ranked], found.image[ranked]
+    ranked, class_of = matches.ranked, result.grid.class_of
+    label, scores, image = class_of(found.label[ranked]), found.scores[ranked], found.image[ranked]
     tie = np.cumsum((np.diff(label, prepend=-1) != 0) | (np.diff(scores, prepend=np.inf) != 0), dtype=np.int64)
     later_image = (np.diff(tie, prepend=0) == 0) & (np.diff(image, prepend=0) != 0)
-    to_find = np.bincount(run.objects.label[matches.counts[0]] * pooled, minlength=len(result.classes))
+    to_find = np.bincount(class_of(run.objects.label[matches.required[0]]), minlength=len(result.classes))
     outcomes = [(each.true_positive[ranked], each.false_positive[ranked]) for each in map(matches.at, result.grid.iou)]
     movable = np.flatnonzero(np.bincount(tie, later_image)[tie])
 

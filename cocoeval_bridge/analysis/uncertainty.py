@@ -4,18 +4,18 @@ AP reads high on few objects, because its envelope keeps every lucky stretch of 
 sees little of that, so the bias is measured apart: it goes as one over the root of the size, and half samples show it.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
 
 from cocoeval_bridge.analysis.ties import TieRange, tie_range
+from cocoeval_bridge.core.process_state import warnings_ignored
+from cocoeval_bridge.core.progress import TaskProgress
+from cocoeval_bridge.core.ragged import Floats
+from cocoeval_bridge.core.result import Result
+from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.engine.replay import Resampler
-from cocoeval_bridge.process_state import warnings_ignored
-from cocoeval_bridge.result import Result
-from cocoeval_bridge.run import Run
-from cocoeval_bridge.segments import Floats
 
 Interval = tuple[float, float]
 LEVEL = 0.95
@@ -55,7 +55,7 @@ class Uncertainty:
 
 
 def resample(
-    run: Run, result: Result, count: int, seed: int, progress: Callable[[float], None]
+    run: Run, result: Result, count: int, seed: int, progress: TaskProgress
 ) -> tuple[dict[str, Spread], list[Spread]]:
     """The spread of each summary number, and of each class's AP."""
     resampler, rng, images = Resampler(run, result), np.random.default_rng(seed), len(run.images)
@@ -78,7 +78,7 @@ def resample(
     return by_name, list(map(Spread, whole[0], class_ap.T, class_bias))
 
 
-def uncertainty(run: Run, result: Result, count: int, seed: int, progress: Callable[[float], None]) -> Uncertainty:
+def uncertainty(run: Run, result: Result, count: int, seed: int, progress: TaskProgress) -> Uncertainty:
     by_name, by_class = resample(run, result, count, seed, progress)
     summary = dict.fromkeys(result.stats) | {name: each.interval() for name, each in by_name.items()}
     return Uncertainty(count, seed, summary, [each.interval() for each in by_class], tie_range(run, result, seed))

@@ -61,7 +61,9 @@ def main() -> None:
     output, _ = guard("stdout"), guard("stderr")
     try:
         app(prog_name="cocoeval-bridge")
-    except Exception:
+    except (SystemExit, KeyboardInterrupt):
+        raise
+    except BaseException:
         traceback.print_exc()
         print("This is a fault in cocoeval-bridge, not in your input. There is no verdict.", file=sys.stderr)
         sys.exit(INTERNAL_ERROR)

@@ -6,12 +6,11 @@ from typing import Annotated
 
 import typer
 
-from cocoeval_bridge.cli.arguments import FUNCTION, OFFICIAL, READING, Given, GroundTruth, sharing, text
+from cocoeval_bridge.cli.arguments import Given, TruthPath, taking, text
+from cocoeval_bridge.core.options import Auditing, Comparing, Reading, Validating
 
 
-@sharing(
-    "task", "split", "subset", "sigmas", "area_factor", "accept", "max_dets", "reference", "no_cache", "json", "strict"
-)
+@taking(Validating, without=["device"])
 def val(
     given: Given,
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="Weights on this machine. They are trusted code.")],
@@ -29,7 +28,7 @@ def val(
     """Run Ultralytics validation, then verify it and account for the number that it printed."""
     from cocoeval_bridge import api
     from cocoeval_bridge.cli.session import session
-    from cocoeval_bridge.options import key_values
+    from cocoeval_bridge.core.option_values import key_values
     from cocoeval_bridge.report import documents, terminal
 
     with session(given) as current:
@@ -49,7 +48,7 @@ def val(
         )
 
 
-@sharing(*FUNCTION, "seed", "json")
+@taking(Auditing, without=["strict"])
 def audit(
     given: Given,
     function: Annotated[
@@ -67,7 +66,7 @@ def audit(
     from cocoeval_bridge.cli.session import session
     from cocoeval_bridge.report import documents, terminal
 
-    with session(given) as current:
+    with session(given, runs_pycocotools=True) as current:
         with current.progress() as progress:
             result = api.audit(function, progress=progress, **current.options)
         if out:
@@ -77,10 +76,10 @@ def audit(
         current.finish(partial(documents.of_audit, result), partial(terminal.show_audit, audit=result), result.passed)
 
 
-@sharing(*READING, *OFFICIAL, "iou", "bootstrap", "seed", "json", "strict")
+@taking(Reading, Comparing)
 def compare(
     given: Given,
-    gt: GroundTruth,
+    gt: TruthPath,
     preds: Annotated[list[Path], typer.Argument(metavar="PRED PRED...", help="Each model's predictions.")],
     names: Annotated[str | None, text("The models' names. Default: from their paths.", "A,B,...")] = None,
     costs: Annotated[
@@ -94,15 +93,15 @@ def compare(
     """Verify several models, and say which differences are more than the luck of the sample (1,000 resamples)."""
     from cocoeval_bridge import api
     from cocoeval_bridge.cli.session import session
-    from cocoeval_bridge.findings import refusal
+    from cocoeval_bridge.core.findings import refusal
     from cocoeval_bridge.report import bundles, documents, terminal
 
-    with session(given) as current:
+    with session(given, runs_pycocotools=True) as current:
         titles = [name.strip() for name in names.split(",")] if names else []
         if titles and not len(set(titles)) == len(titles) == len(preds):
-            raise refusal("bad-option", f"--names needs {len(preds)} different names, one for each PRED.")
+            raise refusal("bad-option", f"`--names` needs {len(preds)} different names, one for each PRED.")
         with current.progress() as progress:
-            runs = [current.load(gt, pred) for pred in preds]
+            runs = api.load_together([(gt, pred) for pred in preds], **current.reading)
             named = dict(zip(titles, runs, strict=True)) if titles else runs
             result = api.compare(
                 named, costs, (map_weight, speed_weight), target_fps, progress=progress, **current.options
@@ -118,7 +117,7 @@ def compare(
         )
 
 
-@sharing("json", "strict")
+@taking()
 def reproduce(
     given: Given,
     record: Annotated[Path, typer.Argument(metavar="RECORD", help="A record.json from `verify --out`.")],
@@ -130,14 +129,14 @@ def reproduce(
     from cocoeval_bridge.cli.session import session
     from cocoeval_bridge.report import documents, terminal
 
-    with session(given) as current:
+    with session(given, runs_pycocotools=True) as current:
         with current.progress() as progress:
             result = api.reproduce(record, gt, pred, progress=progress)
         show = partial(terminal.show_reproduction, reproduction=result)
         current.finish(partial(documents.of_reproduction, result), show, result.holds, result.verification.findings)
 
 
-@sharing("json")
+@taking(without=["strict"])
 def history(
     given: Given,
     results: Annotated[

@@ -6,30 +6,30 @@ from typing import Annotated
 
 import typer
 
-from cocoeval_bridge.cli.arguments import FUNCTION, OFFICIAL, READING, Given, GroundTruth, Predictions, sharing, text
+from cocoeval_bridge.cli.arguments import CandidateName, Given, PredictionsPath, TruthPath, taking, text
+from cocoeval_bridge.core.option_values import BORDERS
+from cocoeval_bridge.core.options import Explaining, Reading, Reporting, Scoring, Verifying
 
-SCORING = ("max_dets", "iou", "class_agnostic", "convention", "device")
-Source = Annotated[str | None, text("The other tool's convention, such as ultralytics@8.3.100.", "NAME", "--from")]
+OtherTool = Annotated[str | None, text("The other tool's convention, such as ultralytics@8.3.100.", "NAME", "--from")]
 Claimed = Annotated[str | None, text("The mAP that the other tool printed.", "X")]
 
 
-@sharing(
-    *READING, *SCORING, "reference", "no_cache", "bootstrap", "seed", "expect", "candidate", *FUNCTION, "json", "strict"
-)
+@taking(Reading, Verifying)
 def verify(
     given: Given,
-    gt: GroundTruth,
-    pred: Predictions,
+    gt: TruthPath,
+    pred: PredictionsPath,
     out: Annotated[Path | None, text("Write the record, the tables and the methods sentence here.", "DIR")] = None,
+    candidate: CandidateName = None,
 ) -> None:
     """Score with pycocotools and with the engine, and compare every cell."""
     from cocoeval_bridge import api
     from cocoeval_bridge.cli.session import session
     from cocoeval_bridge.report import documents, terminal
 
-    with session(given) as current:
+    with session(given, runs_pycocotools=True) as current:
         with current.progress() as progress:
-            result = api.verify(current.load(gt, pred), progress=progress, **current.options)
+            result = api.verify(current.load(gt, pred), candidate, progress=progress, **current.options)
         if out:
             current.wrote(out, api.save(result, out))
         current.finish(
@@ -40,41 +40,41 @@ def verify(
         )
 
 
-@sharing(*READING, *SCORING, "json", "strict")
+@taking(Reading, Scoring)
 def score(
     given: Given,
-    gt: GroundTruth,
-    pred: Predictions,
+    gt: TruthPath,
+    pred: PredictionsPath,
     out: Annotated[Path | None, text("Write the tables here.", "DIR")] = None,
 ) -> None:
     """Score with the engine alone, by COCO's rules or another convention."""
+    from cocoeval_bridge import api
     from cocoeval_bridge.cli.session import session
-    from cocoeval_bridge.options import Options
     from cocoeval_bridge.report import documents, terminal
-    from cocoeval_bridge.workflows.score import require_number, score, scoring_notes
+    from cocoeval_bridge.workflows.score import require_number
 
     with session(given) as current:
         with current.progress():
-            options, run = Options.of(current.options), current.load(gt, pred)
-            result = score(run, options)
+            run = current.load(gt, pred)
+            result = api.score(run, **current.options)
             require_number(run, result)
-            findings = [*run.findings, *scoring_notes(run, result, options)]
+            findings = result.findings
         if out:
             from cocoeval_bridge.report import bundles
 
             current.write(out, "score", bundles.of_score(result), [run])
         current.finish(
-            partial(documents.of_score, run, result, findings),
-            lambda screen: terminal.show_score(screen, run, result, findings),
+            partial(documents.of_score, run, result),
+            lambda screen: terminal.show_score(screen, run, result),
             True,
             findings,
         )
 
 
-@sharing(*READING, "json", "strict")
+@taking(Reading)
 def convert(
     given: Given,
-    gt: GroundTruth,
+    gt: TruthPath,
     out: Annotated[Path, text("Write the COCO files here.", "DIR")],
     pred: Annotated[
         Path | None, typer.Argument(metavar="[PRED]", help="Results JSON, a folder of txt files, or a run folder.")
@@ -99,12 +99,12 @@ def convert(
         )
 
 
-@sharing(*READING, *OFFICIAL, "iou", "json", "strict")
+@taking(Reading, Explaining)
 def explain(
     given: Given,
-    gt: GroundTruth,
-    pred: Predictions,
-    source: Source = None,
+    gt: TruthPath,
+    pred: PredictionsPath,
+    source: OtherTool = None,
     claimed: Claimed = None,
     official_gt: Annotated[
         Path | None, text("A second ground truth to end on, such as COCO's own JSON.", "FILE")
@@ -120,10 +120,10 @@ def explain(
     from cocoeval_bridge.cli.session import session
     from cocoeval_bridge.report import documents, terminal
 
-    with session(given) as current:
+    with session(given, runs_pycocotools=True) as current:
         with current.progress() as progress:
-            run = current.load(gt, pred)
-            official = current.load(official_gt, pred) if official_gt else None
+            run, *others = api.load_together([(each, pred) for each in (gt, official_gt) if each], **current.reading)
+            official = others[0] if others else None
             result = api.explain(run, source, claimed, official, imgsz, progress=progress, **current.options)
         verification = result.verification
         if out:
@@ -138,11 +138,11 @@ def explain(
         )
 
 
-@sharing(*READING, *OFFICIAL, "convention", "bootstrap", "seed", "candidate", *FUNCTION, "json", "strict")
+@taking(Reading, Reporting)
 def report(
     given: Given,
-    gt: GroundTruth,
-    pred: Predictions,
+    gt: TruthPath,
+    pred: PredictionsPath,
     out: Annotated[Path, text("Write report.html, the figures and the tables here.", "DIR")],
     conf: Annotated[float | None, text("The confidence to count at. Default: the one with the best F1.", "X")] = None,
     iou: Annotated[float, text("The IoU to count at. Default: 0.5.", "X")] = 0.5,
@@ -150,28 +150,30 @@ def report(
     recall: Annotated[float | None, text("Also find the confidence that reaches this recall.", "X")] = None,
     sizes: Annotated[str | None, text("Size ranges by their borders in pixels a side. Default: 32,96.", "LIST")] = None,
     images: Annotated[Path | None, text("The pictures' folder, for COCO ground truth.", "DIR")] = None,
-    source: Source = None,
+    source: OtherTool = None,
     claimed: Claimed = None,
+    candidate: CandidateName = None,
 ) -> None:
     """Verify, then write one self-contained page of diagnostics, with its figures and tables."""
     from cocoeval_bridge import api
     from cocoeval_bridge.cli.session import session
-    from cocoeval_bridge.options import size_ranges
+    from cocoeval_bridge.core.grid import size_ranges
     from cocoeval_bridge.report import documents, terminal
 
-    with session(given) as current:
+    with session(given, runs_pycocotools=True) as current:
         with current.progress() as progress:
             result = api.write_report(
                 current.load(gt, pred),
                 out,
                 conf=conf,
                 iou=iou,
-                sizes=size_ranges(sizes) if sizes else None,
+                sizes=size_ranges(BORDERS.read("sizes", sizes)) if sizes else None,
                 precision=precision,
                 recall=recall,
                 images=images,
                 claimed=claimed,
                 source=source,
+                candidate=candidate,
                 progress=progress,
                 **current.options,
             )

@@ -9,13 +9,13 @@ from typing import Any
 
 import typer
 
-from cocoeval_bridge.findings import Finding, InputError, counted, refusing_what_does_not_fit
-from cocoeval_bridge.formats.load import load_run
-from cocoeval_bridge.options import READING, Options
+from cocoeval_bridge import api
+from cocoeval_bridge.core.findings import Finding, InputError, counted, refusing_what_does_not_fit
+from cocoeval_bridge.core.options import Reading, declared
+from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.reference.pool import start_early
 from cocoeval_bridge.report import documents
 from cocoeval_bridge.report.console import Screen, progress_on_stderr
-from cocoeval_bridge.run import Run
 from cocoeval_bridge.workflows.outputs import Files, write_outputs
 
 FAILED, UNUSABLE, INTERRUPTED = 1, 2, 130
@@ -32,7 +32,7 @@ class Session:
     progress = staticmethod(progress_on_stderr)
 
     def load(self, ground_truth: Path, predictions: Path | None) -> Run:
-        return load_run(ground_truth, predictions, Options.of(self.reading))
+        return api.load(ground_truth, predictions, **self.reading)
 
     def write(
         self, out: Path, name: str, files: Files, runs: Sequence[Run] = (), inputs: Sequence[Path | None] = ()
@@ -65,13 +65,13 @@ class Session:
 
 
 @contextmanager
-def session(given: dict[str, Any]) -> Iterator[Session]:
+def session(given: dict[str, Any], runs_pycocotools: bool = False) -> Iterator[Session]:
     """Turns a refusal into its findings and exit status 2."""
-    reading = {name: given.pop(name) for name in READING if name in given}
-    current = Session(given, reading, given.pop("json"), given.pop("strict", False))
+    reading = {name: given.pop(name) for name in declared(Reading) if name in given}
+    current = Session(given, reading, given.pop("json", False), given.pop("strict", False))
     try:
         with refusing_what_does_not_fit():
-            if "reference" in given:
+            if runs_pycocotools:
                 start_early()
             yield current
     except KeyboardInterrupt:
@@ -81,8 +81,8 @@ def session(given: dict[str, Any]) -> Iterator[Session]:
         raise RuntimeError("A stream ended early") from error
     except InputError as error:
         if current.as_json:
-            sys.stdout.write(documents.as_json(documents.of_findings(error.findings)))
+            sys.stdout.write(documents.as_json(documents.of_findings(error.with_flags)))
         screen = Screen(stderr=True)
-        screen.findings(error.findings)
+        screen.findings(error.with_flags)
         screen.badge("REFUSED", False, "no result; what is marked `refused` above has to be settled first")
         raise typer.Exit(UNUSABLE) from None

@@ -1,1 +1,1 @@
-"""Where and why two scorers differ."""
+"""Two results, compared cell by cell."""

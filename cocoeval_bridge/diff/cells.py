@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from cocoeval_bridge.result import Result
-from cocoeval_bridge.segments import Floats
+from cocoeval_bridge.core.ragged import Floats
+from cocoeval_bridge.core.result import Result
+from cocoeval_bridge.core.summary import score_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,13 +25,14 @@ class Disagreement(NamedTuple):
     quantity: str
     official: float | None
     engine: float | None
+    is_of_scores: bool = False  # such a gap changes no published number, so it is listed last
 
     @property
     def gap(self) -> float:
         return gap(self.official, self.engine)
 
     def as_dict(self) -> dict[str, object]:
-        return dict(zip(COLUMNS, self, strict=True))
+        return dict(zip(COLUMNS, self, strict=False))
 
     def __str__(self) -> str:
         where = ["all classes" if self.class_name is None else self.class_name]
@@ -42,7 +44,7 @@ class Disagreement(NamedTuple):
         )
 
 
-COLUMNS = ("class", *Disagreement._fields[1:])
+COLUMNS = ("class", *Disagreement._fields[1:-1])
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Diff:
     def table(self) -> "pd.DataFrame":
         import pandas as pd
 
-        return pd.DataFrame(list(self.disagreements), columns=list(COLUMNS))
+        return pd.DataFrame([each.as_dict() for each in self.disagreements], columns=list(COLUMNS))
 
     def __add__(self, other: "Diff") -> "Diff":
         return Diff(
@@ -81,15 +83,14 @@ def defined(value: float) -> float | None:
 def distinguishable(first: float | None, second: float | None) -> tuple[str, str]:
     """Both values, with as many digits as it takes to tell them apart."""
     for digits in (4, 6, 9, 12, 17):
-        one, other = ("undefined" if value is None else f"{value:.{digits}f}" for value in (first, second))
+        one, other = score_text(first, digits), score_text(second, digits)
         if one != other or first == second:
             break
     return one, other
 
 
 def worst_first(disagreements: list[Disagreement]) -> tuple[Disagreement, ...]:
-    """A gap in `scores` is in other units than one in AP or recall, and changes no published number: it comes last."""
-    return tuple(sorted(disagreements, key=lambda each: (each.quantity.startswith("score"), -each.gap)))
+    return tuple(sorted(disagreements, key=lambda each: (each.is_of_scores, -each.gap)))
 
 
 def compare_arrays(official: Result, other: Result, atol: float = 0.0) -> Diff:
@@ -112,8 +113,8 @@ def compare_arrays(official: Result, other: Result, atol: float = 0.0) -> Diff:
             if name == "precision" and official.ap[cell] != other.ap[cell]:
                 quantity, values = "AP", [official.ap[cell], other.ap[cell]]
             elif name != "recall":
-                quantity = f"{name} at recall {sample / 100:.2f}"
-            found.setdefault(cell, _at(official, cell, quantity, *values))
+                quantity = f"{name} at recall {official.grid.recalls[sample]:.2f}"
+            found.setdefault(cell, _at(official, cell, quantity, *values)._replace(is_of_scores=name == "score"))
     differing = sum(int((apart > atol).sum()) for apart in gaps.values())
     largest = max((float(apart.max()) for apart in gaps.values()), default=0.0)
     return Diff(compared, differing, largest, worst_first(list(found.values())))

@@ -1,1 +1,1 @@
-"""The torch scorer: rank, pair, match, accumulate."""
+"""The torch scorer: rank, pair, match, accumulate. docs/architecture.md has a glossary and a worked example."""

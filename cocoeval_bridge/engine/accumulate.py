@@ -1,17 +1,17 @@
-"""Sampling and integrating the curves into COCOeval's arrays."""
+"""Stage 4, second half: sample every curve at the grid's recalls, into COCOeval's arrays."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from cocoeval_bridge.engine.conventions import Convention
-from cocoeval_bridge.engine.curves import Panel, Points, for_each_threshold
-from cocoeval_bridge.engine.outcomes import Outcomes
+from cocoeval_bridge.core.grid import Grid, Panel
+from cocoeval_bridge.engine.blocks import Outcomes
+from cocoeval_bridge.engine.conventions.base import Convention
+from cocoeval_bridge.engine.curves import Points, for_each_threshold
+from cocoeval_bridge.engine.integration import INTEGRATION_RULES, Reach, Sampled, maximum_from_right, scatter_maximum
 from cocoeval_bridge.engine.primitives import expand, offsets_of, take, where_true
-from cocoeval_bridge.result import Grid
 
 
 class Arrays(NamedTuple):
@@ -20,130 +20,103 @@ class Arrays(NamedTuple):
     labels: Tensor  # the classes that have something to find
     precision: Tensor  # [IoU, recall, ., .]
     recall: Tensor  # [IoU, ., .]
-    scores: Tensor  # [IoU, recall, ., .]
-    integral: Tensor | None  # [IoU, ., .]
+    scores: Tensor  # [IoU, recall, ., .], the score at which each recall is reached
+    integral: Tensor | None  # [IoU, ., .], AP where it is not the mean of `precision`
 
 
 class Accumulator:
-    """Takes each block's outcomes with `add`, from any thread, then gives the arrays with `finish`."""
+    """Takes each block's outcomes with `add`, from any thread, then gives the arrays with `finish`.
 
-    def __init__(self, objects: Tensor, grid: Grid, panels: Sequence[Panel], convention: Convention) -> None:
-        """`objects` is [classes, areas]: how many there are to find."""
-        self.grid, self.panels, self.convention = grid, panels, convention
-        self.objects = objects
-        self.panel_area = torch.tensor([area for area, _ in panels], device=objects.device)
+    Until then the arrays have a column for each curve: by class, then by panel. Blocks write to different columns.
+    """
+
+    def __init__(self, to_find: Tensor, grid: Grid, panels: Sequence[Panel], convention: Convention) -> None:
+        """`to_find` is [classes, areas]: how many objects are required."""
+        self._grid, self._panels, self._ramp = grid, panels, convention.ramp
+        self._rule = INTEGRATION_RULES[convention.integration]
+        self._to_find_by_class, device = to_find, to_find.device
+        self._panel_area = torch.tensor([area for area, _ in panels], device=device)
+        self._recalls = torch.tensor(grid.recalls, dtype=torch.float64, device=device)
+
         # Classes with nothing to find share one spare place at the end of the arrays, which `finish` cuts off.
-        has_objects = objects.any(dim=1)
-        self.labels = where_true(has_objects)
-        self.place = torch.where(has_objects, has_objects.cumsum(0) - 1, len(self.labels))
-        kept = take(objects, torch.cat([self.labels, where_true(~has_objects)[:1]]))
-        self.to_find = kept.index_select(1, self.panel_area).view(-1)  # by cell: place, then panel
-        samples = np.linspace(0, 1, 11 if convention.integration == "11-point" else 101)
-        self.samples = torch.from_numpy(samples).to(objects.device)
+        has_objects = to_find.any(dim=1)
+        self._labels = where_true(has_objects)
+        self._place = torch.where(has_objects, has_objects.cumsum(0) - 1, len(self._labels))
+        kept = take(to_find, torch.cat([self._labels, where_true(~has_objects)[:1]]))
+        self._to_find = kept.index_select(1, self._panel_area).view(-1)
 
-        shape = (len(grid.iou), len(samples), len(self.to_find))
-        self.blank = (self.to_find > 0).double() - 1
-        self.precision, self.scores = (self.blank.expand(shape).clone() for _ in range(2))
-        self.recall, self.final_precision, self.exact_area = self.blank.new_zeros(3, shape[0], shape[2])
-        self.top_scores = self.blank.clone()
-        self.has_negative_scores = False
+        shape = (len(grid.iou), len(grid.recalls), len(self._to_find))
+        self._precision, self._scores = (self._recalls.new_zeros(shape) for _ in range(2))
+        self._recall, self._final_precision, self._area = self._recalls.new_zeros(3, shape[0], shape[2])
+        self._top_scores = self._recalls.new_zeros(shape[2])
+        self._has_negative_scores = False
 
     def add(self, outcomes: Outcomes) -> None:
-        classes = self.place[outcomes.classes]
-        panel_count = len(self.panels)
-        cell = (classes * panel_count + torch.arange(panel_count, device=classes.device)[:, None]).view(-1)
-        to_find = take(self.to_find, cell)
-        reached, table_starts = self._samples_reached(self.objects[outcomes.classes])
-        self._note_scores(outcomes, cell)
+        panel_count, rule = len(self._panels), self._rule
+        panel = torch.arange(panel_count, device=self._place.device)
+        columns = (self._place[outcomes.classes] * panel_count + panel[:, None]).view(-1)  # for each of its curves
+        to_find = take(self._to_find, columns)
+        last_reached, table_starts = self._recall_tables(self._to_find_by_class[outcomes.classes])
+        self._note_scores(outcomes, columns)
 
         def add_points(threshold: int, points: Points) -> None:
-            self.recall[threshold].index_copy_(0, cell, points.final_hits.double() / to_find)
             entry = take(table_starts, points.curve).add_(points.true_positives)
-            target = take(cell, points.curve).add_(take(reached, entry), alpha=len(self.to_find))
-            self.scores[threshold].view(-1).scatter_reduce_(0, target, points.scores, "amax")
-            if self.convention.integration == "raw":
-                self._add_raw(threshold, points, reached, entry, cell)
-            else:
-                self.precision[threshold].view(-1).scatter_reduce_(0, target, points.precision, "amax")
-            if self.convention.integration == "all-point":
-                self.exact_area[threshold].index_copy_(0, cell, _envelope_sums(points) / to_find)
-            if self.convention.ramp:
-                last = points.final_hits.double() / points.final_detections.clamp(min=1)
-                self.final_precision[threshold].index_copy_(0, cell, last)
+            last, column = take(last_reached, entry), take(columns, points.curve)
+            cell = column.add(last, alpha=len(self._to_find))
+            reach = Reach(last, lambda: take(last_reached, (entry - 1).clamp_(min=0)), column, cell)
+            rule.sample(self._precision[threshold], points, reach)
+            scatter_maximum(self._scores[threshold], reach, points.scores)  # scores only fall, so theirs is an envelope
+            self._recall[threshold].index_copy_(0, columns, points.final_hits.double() / to_find)
+            if rule.area_of_points:
+                self._area[threshold].index_copy_(0, columns, rule.area_of_points(points, to_find))
+            if self._ramp:
+                final = points.final_hits.double() / points.final_detections.clamp(min=1)
+                self._final_precision[threshold].index_copy_(0, columns, final)
 
-        for_each_threshold(add_points, outcomes, self.grid, self.panels)
+        for_each_threshold(add_points, outcomes, self._grid, self._panels)
 
     def finish(self) -> Arrays:
-        # Each point sits at the last recall sample that it reaches, and stands for all earlier samples too.
-        _maximum_from_right(self.scores)
-        if self.convention.integration != "raw":
-            _maximum_from_right(self.precision)
-        undefined = where_true(self.to_find == 0)
-        self.scores[:, 0] = self.top_scores
-        if self.has_negative_scores:
-            self.scores.nan_to_num_(neginf=0.0)
-        for array in (self.precision, self.scores, self.recall):
+        maximum_from_right(self._scores)
+        if self._rule.is_envelope:
+            maximum_from_right(self._precision)
+        self._scores[:, 0] = self._top_scores
+        if self._has_negative_scores:
+            self._scores.nan_to_num_(neginf=0.0)  # COCOeval has 0 at a recall that is never reached
+        undefined = where_true(self._to_find == 0)
+        for array in (self._precision, self._scores, self._recall):
             array.index_fill_(-1, undefined, -1)
 
-        integral = None
-        if self.convention.integration == "trapezoid":
-            integral = self._trapezoids().index_fill_(-1, undefined, -1)
-        elif self.convention.integration == "all-point":
-            integral = self.exact_area.index_fill_(-1, undefined, -1)
+        area = self._area if self._rule.area_of_points else None
+        if self._rule.area_of_samples:
+            curves = Sampled(self._recalls, self._precision, self._recall, self._final_precision)
+            area = self._rule.area_of_samples(curves, self._ramp)
 
         def by_class(array: Tensor) -> Tensor:
-            return array.unflatten(-1, (-1, len(self.panels)))[..., : len(self.labels), :]
+            return array.unflatten(-1, (-1, len(self._panels)))[..., : len(self._labels), :]
 
-        precision, recall, scores = map(by_class, (self.precision, self.recall, self.scores))
-        return Arrays(self.labels, precision, recall, scores, None if integral is None else by_class(integral))
+        integral = None if area is None else by_class(area.index_fill_(-1, undefined, -1))
+        return Arrays(self._labels, by_class(self._precision), by_class(self._recall), by_class(self._scores), integral)
 
-    def _samples_reached(self, objects: Tensor) -> tuple[Tensor, Tensor]:
-        """For 0..n true positives, the last recall sample reached; and where each curve's entries start."""
-        totals = objects.T.reshape(-1)
-        owner, hits = expand(torch.zeros_like(totals), totals + 1)
-        recall = hits.double() / take(totals, owner).clamp_(min=1)
-        # The trainers' interpolation reads a sample that falls on a step from the step's far side.
-        reached = torch.bucketize(recall, self.samples, right=self.convention.integration != "trapezoid")
-        starts = offsets_of(totals + 1)[:-1].view(objects.shape[1], len(objects))
-        return reached.sub_(1).clamp_(min=0), take(starts, self.panel_area).view(-1)
+    def _recall_tables(self, to_find: Tensor) -> tuple[Tensor, Tensor]:
+        """Tables, end to end, of the highest recall that 0, 1, ... n true positives reach; and each curve's start.
 
-    def _note_scores(self, outcomes: Outcomes, cell: Tensor) -> None:
+        A table depends only on n, the objects to find, so all thresholds and caps share it, and each point needs a
+        look-up in place of a search.
+        """
+        totals = to_find.T.reshape(-1)
+        table, hits = expand(torch.zeros_like(totals), totals + 1)
+        recall = hits.double() / take(totals, table).clamp_(min=1)
+        reached = torch.bucketize(recall, self._recalls, right=not self._rule.must_pass)
+        starts = offsets_of(totals + 1)[:-1].view(to_find.shape[1], len(to_find))
+        return reached.sub_(1).clamp_(min=0), take(starts, self._panel_area).view(-1)
+
+    def _note_scores(self, outcomes: Outcomes, columns: Tensor) -> None:
         """Recall 0 is reached by a class's best detection, whatever its outcome."""
         if not len(outcomes.scores):
             return
         starts = outcomes.class_starts
         best = take(outcomes.scores, starts[:-1].clamp(max=len(outcomes.scores) - 1))
-        self.top_scores.index_copy_(0, cell, torch.where(starts.diff() > 0, best, 0).repeat(len(self.panels)))
+        self._top_scores.index_copy_(0, columns, torch.where(starts.diff() > 0, best, 0).repeat(len(self._panels)))
         if outcomes.scores.min() < 0:  # the zeros that fill the array would win the maximum
-            self.scores.index_fill_(-1, cell, -torch.inf)
-            self.has_negative_scores = True
-
-    def _add_raw(self, threshold: int, points: Points, reached: Tensor, entry: Tensor, cell: Tensor) -> None:
-        """With no envelope, a sample is the precision at the true positive that first reaches it."""
-        hits = where_true(points.is_hit.bool())
-        entry, precision = take(entry, hits), take(points.precision, hits)
-        opens_curve = (take(points.true_positives, hits) == 1) & (precision > 0.75)
-        first = torch.where(opens_curve, 0, take(reached, entry - 1) + 1)
-        hit, sample = expand(first, take(reached, entry) + 1 - first)
-        self.precision[threshold, sample, take(cell, take(points.curve, take(hits, hit)))] = take(precision, hit)
-
-    def _trapezoids(self) -> Tensor:
-        if self.convention.ramp:
-            recall, samples = self.recall[:, None], self.samples[:, None]
-            line = self.final_precision[:, None] * (1 - samples) / (1 - recall).clamp(min=np.spacing(1))
-            self.precision += torch.where((samples >= recall) & (recall >= 0), line, 0)
-        return torch.trapezoid(self.precision, self.samples, dim=1)
-
-
-def _maximum_from_right(samples: Tensor) -> None:
-    rows = samples.unbind(1)
-    for row, following in zip(rows[-2::-1], rows[:0:-1], strict=True):
-        torch.maximum(row, following, out=row)
-
-
-def _envelope_sums(points: Points) -> Tensor:
-    """For each curve, the sum over its true positives of the best precision from there on."""
-    # Lifting earlier curves above later ones lets one running maximum serve them all.
-    best = (points.precision - 2 * points.curve).flip(0).cummax(0).indices
-    envelope = take(points.precision.flip(0), best).flip(0) * points.is_hit
-    return envelope.new_zeros(len(points.final_hits)).index_add_(0, points.curve, envelope)
+            self._scores.index_fill_(-1, columns, -torch.inf)
+            self._has_negative_scores = True

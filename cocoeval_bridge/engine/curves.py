@@ -1,6 +1,8 @@
-"""The points of every precision-recall curve that can decide its value.
+"""Stage 4, first half: the points of every precision-recall curve that can decide its value.
 
-Precision rises only at a true positive, so a curve needs only its matched detections and a count of the rest.
+COCOeval keeps a point for every detection. But precision rises only at a true positive, and most detections match
+nothing. So we count the false positives as if nothing were matched, which serves every threshold, and visit only the
+matched detections to correct that count. A block's curves lie end to end in one tensor: by panel, then by class.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,92 +12,115 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cocoeval_bridge.engine.outcomes import Outcomes
+from cocoeval_bridge.core.grid import Grid, Panel
+from cocoeval_bridge.engine.blocks import Outcomes
+from cocoeval_bridge.engine.lanes import Lanes
 from cocoeval_bridge.engine.primitives import offsets_of, take, where_true
 from cocoeval_bridge.engine.threads import side_by_side
-from cocoeval_bridge.result import Grid
 
-LOW_HALF = 2**32 - 1
 WORTH_THREADS = 50_000  # steps
-Panel = tuple[int, int]  # an index of Grid.areas and one of Grid.max_dets
+HALF = 32  # bits
 
 
 class Points(NamedTuple):
-    """At one IoU threshold. Curves are numbered by panel, then by the block's classes; their points are in order."""
+    """The curves at one IoU threshold."""
 
-    curve: Tensor  # [E]
+    curve: Tensor  # [E], rising; a curve's points are in order of falling score
     true_positives: Tensor  # [E], so far on the curve
     precision: Tensor  # [E]
     scores: Tensor  # [E]
-    is_hit: Tensor  # [E], 1 at a true positive and 0 at a detection that an ignored object took
-    final_hits: Tensor  # [curves]
-    final_detections: Tensor  # [curves], true and false positives
+    is_hit: Tensor  # [E], 1 at a true positive, and 0 at a detection that took an ignored object
+    final_hits: Tensor  # [curves], all its true positives
+    final_detections: Tensor  # [curves], all its true and false positives
+
+
+class Steps(NamedTuple):
+    """For one word of thresholds: each curve's detections that a match changes at any of them.
+
+    A match changes a detection if it makes it a true positive, or excuses what would have been a false positive.
+    """
+
+    curve: Tensor  # [S]
+    changed: Tensor  # int16 [S], the thresholds, a bit each, at which a match changes it
+    hit: Tensor  # int16 [S], the thresholds at which it is a true positive
+    inside: Tensor  # int16 [S], 1 if its own size is in range, so that unmatched it would be a false positive
+    unmatched: Tensor  # [S], the curve's false positives up to and including it, were nothing matched
+    scores: Tensor  # [S]
+    curve_starts: Tensor  # [curves + 1]
+    final_unmatched: Tensor  # [curves], all its false positives, were nothing matched
 
 
 def for_each_threshold(
     use: Callable[[int, Points], None], outcomes: Outcomes, grid: Grid, panels: Sequence[Panel]
 ) -> None:
     """Hand `use` each threshold's index and points, perhaps from several threads."""
-    words = [_steps(outcomes, *lanes, grid, panels) for lanes in zip(outcomes.matched, outcomes.found, strict=True)]
+    lanes = Lanes.of(grid)
+    words = [steps_of(outcomes, word, grid, panels) for word in range(lanes.words)]
 
     def at(threshold: int) -> None:
-        word, lane = divmod(threshold, grid.ious_per_word)
-        use(threshold, _points(words[word], lane))
+        word, bit = lanes.locate(threshold)
+        use(threshold, points_of(words[word], bit))
 
     side_by_side(at, range(len(grid.iou)), outcomes.scores.device, len(words[0].curve) > WORTH_THREADS)
 
 
-class _Steps(NamedTuple):
-    """For each curve, its detections that are matched at some threshold."""
-
-    curve: Tensor
-    notable: Tensor  # int16, thresholds at which the detection is not what it would be unmatched
-    found: Tensor  # int16, thresholds at which it is a true positive
-    inside: Tensor  # int16, 1 if it would be a false positive unmatched
-    unmatched: Tensor  # false positives up to here, were nothing matched
-    scores: Tensor
-    curve_starts: Tensor  # [curves + 1]
-    final_unmatched: Tensor  # [curves]
-
-
-def _steps(outcomes: Outcomes, matched: Tensor, found: Tensor, grid: Grid, panels: Sequence[Panel]) -> _Steps:
-    width, class_count = grid.ious_per_word, len(outcomes.class_starts) - 1
-    rows = where_true(matched != 0)
+def steps_of(outcomes: Outcomes, word: int, grid: Grid, panels: Sequence[Panel]) -> Steps:
+    lanes, class_count = Lanes.of(grid), len(outcomes.class_starts) - 1
+    rows = where_true(outcomes.matched[word] != 0)
     label = torch.searchsorted(outcomes.class_starts, rows, right=True).sub_(1)
-    matched, found, rank, scores = (take(column, rows) for column in (matched, found, outcomes.rank, outcomes.scores))
-    within = {cap: outcomes.rank < grid.max_dets[cap] for cap in {cap for _, cap in panels}}
-    running = outcomes.rank.new_zeros(len(outcomes.rank) + 1, dtype=torch.int32)
+    columns = (outcomes.matched[word], outcomes.hit[word], outcomes.rank, outcomes.scores)
+    matched, hit, rank, scores = (take(column, rows) for column in columns)
 
+    # Panels share these with others of the same size range, or of the same cap.
     by_area = {}
     for area in {area for area, _ in panels}:
-        inside = take(outcomes.inside[area], rows).short()
-        took, hit = ((lanes >> (area * width)).bitwise_and_((1 << width) - 1).short() for lanes in (matched, found))
-        by_area[area] = (took.mul_(inside).bitwise_or_(hit), hit, inside)
+        inside, own_hit = take(outcomes.inside[area], rows).short(), lanes.within_area(hit, area)
+        changed = lanes.within_area(matched, area).mul_(inside).bitwise_or_(own_hit)
+        by_area[area] = (changed, own_hit, inside)
+    within_cap = {cap: outcomes.rank < grid.max_dets[cap] for cap in {cap for _, cap in panels}}
 
-    parts = []
+    parts, running = [], outcomes.rank.new_zeros(len(outcomes.rank) + 1, dtype=torch.int32)
     for panel, (area, cap) in enumerate(panels):
         kept = where_true((by_area[area][0] != 0).logical_and_(rank < grid.max_dets[cap]))
-        torch.cumsum(outcomes.inside[area] & within[cap], 0, dtype=torch.int32, out=running[1:])
-        before, own_label = take(running, outcomes.class_starts), take(label, kept)
-        unmatched = take(running[1:], take(rows, kept)).sub_(take(before, own_label))
-        columns = (take(column, kept) for column in by_area[area])
-        parts.append((own_label.add_(panel * class_count), *columns, unmatched, take(scores, kept), before.diff()))
-    curve, notable, hit, inside, unmatched, scores, final = map(torch.cat, zip(*parts, strict=True))
+        # One running count serves all classes, once what it had reached at each class's start is taken off.
+        torch.cumsum(outcomes.inside[area] & within_cap[cap], 0, dtype=torch.int32, out=running[1:])
+        at_class_start, own_label = take(running, outcomes.class_starts), take(label, kept)
+        unmatched = take(running[1:], take(rows, kept)).sub_(take(at_class_start, own_label))
+        curve = own_label.add_(panel * class_count)
+        flags = (take(column, kept) for column in by_area[area])
+        parts.append((curve, *flags, unmatched, take(scores, kept), at_class_start.diff()))
+    curve, changed, hit, inside, unmatched, scores, final = map(torch.cat, zip(*parts, strict=True))
     starts = torch.searchsorted(curve, torch.arange(len(final) + 1, device=curve.device))
-    return _Steps(curve, notable, hit, inside, unmatched, scores, starts, final)
+    return Steps(curve, changed, hit, inside, unmatched, scores, starts, final)
 
 
-def _points(steps: _Steps, lane: int) -> Points:
-    rows = where_true((steps.notable & (1 << lane)).bool())
+def points_of(steps: Steps, bit: int) -> Points:
+    """The curves at the threshold that has this bit in `steps`."""
+    rows = where_true((steps.changed & (1 << bit)).bool())
     curve, starts = take(steps.curve, rows), torch.searchsorted(rows, steps.curve_starts)
-
-    # One running sum counts both the hits and, above them, the detections gained over leaving all unmatched.
-    is_hit = (take(steps.found, rows) >> lane).bitwise_and_(1)
-    totals = offsets_of((is_hit - take(steps.inside, rows)).long().bitwise_left_shift_(32).add_(is_hit))
-    before = take(totals, starts)
-    both, final = totals[1:].sub_(take(before, curve)), before.diff()
-    hits, final_hits, final_gained = both & LOW_HALF, final & LOW_HALF, final >> 32
-    detections = both.bitwise_right_shift_(32).add_(take(steps.unmatched, rows)).double()
-    precision = hits / detections.add_(np.spacing(1))
+    is_hit = (take(steps.hit, rows) >> bit).bitwise_and_(1)
+    # Against leaving it unmatched, precision's denominator gains 1 by a hit whose own size is out of range, loses 1 by
+    # a detection that is excused, and stays by a hit that would have been a false positive.
+    gain = is_hit - take(steps.inside, rows)
+    (hits, gained), (final_hits, final_gained) = two_running_sums(is_hit, gain, curve, starts)
+    detections = gained.add_(take(steps.unmatched, rows)).double()
+    precision = hits / detections.add_(np.spacing(1))  # COCOeval's guard against 0 / 0, which sets the last bit
     final_detections = steps.final_unmatched + final_gained
     return Points(curve, hits, precision, take(steps.scores, rows), is_hit, final_hits, final_detections)
+
+
+def two_running_sums(
+    low: Tensor, high: Tensor, curve: Tensor, starts: Tensor
+) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
+    """The running sums of `low` and `high` within each curve, and each curve's two totals.
+
+    Running sums are the slow step, so both are made in one: `high` rides in the upper half of each int64. It may be
+    negative. `low` may not, or it would borrow from the upper half.
+    """
+    totals = offsets_of(high.long().bitwise_left_shift_(HALF).add_(low))
+    at_curve_start = take(totals, starts)
+
+    def apart(both: Tensor) -> tuple[Tensor, Tensor]:
+        return both & ((1 << HALF) - 1), both.bitwise_right_shift_(HALF)
+
+    return apart(totals[1:].sub_(take(at_curve_start, curve))), apart(at_curve_start.diff())

@@ -1,83 +1,107 @@
-"""Greedy matching for every size range and IoU threshold at once, one bit of an int64 for each."""
+"""Stage 3, match: COCOeval's greedy rule, for all groups and all lanes at once.
+
+The rule: within a group, detections choose in order of score. Each takes the free object that it overlaps most,
+provided that reaches the threshold. It takes an object that need not be found only if it can have no other.
+
+Groups share nothing, so they move in step. In turn 0 the first contender of every group chooses, in turn 1 the second,
+and so on, where a contender is a detection that has a pair. That makes as many steps as the fullest group has
+contenders, and the work is linear in the pairs, however they chain.
+"""
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from cocoeval_bridge.engine.conventions import Convention
-from cocoeval_bridge.engine.pairs import Pairs
-from cocoeval_bridge.engine.primitives import (
-    falling_order,
-    is_first,
-    offsets_of,
-    place_in_stretch,
-    positions,
-    stable_sort,
-    take,
-    where_true,
-)
+from cocoeval_bridge.engine.conventions.base import Convention
+from cocoeval_bridge.engine.overlaps.pairs import Pairs
+from cocoeval_bridge.engine.primitives import is_first, stretches, take, where_true
 from cocoeval_bridge.engine.ranking import Block
+from cocoeval_bridge.engine.sorting import falling_order, stable_sort
+
+
+class Choices:
+    """A turn's pairs as lists, one for each detection and best first, and the way to pick from all lists at once."""
+
+    def __init__(self, earlier: Sequence[Tensor], last: Tensor) -> None:
+        """Both hold, for each pair, 1 + another pair's row in the turn, or 0 where the list has no such pair.
+
+        Args:
+            earlier: at [k], the pair 2**k places before it in its list. As many as the longest list needs.
+            last: the last pair of its list.
+        """
+        self._earlier, self._last = earlier, last
+
+    def pick(self, available: Tensor, required: Tensor) -> Tensor:
+        """Of each detection's pairs, the one that it takes in each lane. All three are [pairs], sets of lanes.
+
+        It is the first pair that is `available` and `required` there; failing that, the first that is `available`.
+        """
+        if not self._earlier:  # every list has one pair
+            return available
+        preferred, running = self._first_in_each_lane(available & required)
+        still_unmatched = ~take(running, self._last)
+        return preferred | self._first_in_each_lane(available & still_unmatched)[0]
+
+    def _first_in_each_lane(self, lanes: Tensor) -> tuple[Tensor, Tensor]:
+        """Each lane kept for only the first pair of a list that has it; and the running OR, after a leading 0.
+
+        A running OR down each list shows the lanes that a pair or any before it has. Where that differs from the
+        running OR of the pair before, this pair is the first:
+
+            lanes   running OR   first
+            0011    0011         0011
+            0110    0111         0100
+            1111    1111         1000
+
+        The running OR is built by doubling: each step ORs in the value from 1, then 2, then 4 places before.
+        """
+        padded = torch.constant_pad_nd(lanes, (1, 0))  # row 0 has no lanes, and stands for "no such pair"
+        running = padded[1:]
+        for earlier in self._earlier:
+            running |= take(padded, earlier)
+        return running ^ take(padded, self._earlier[0]), padded
 
 
 class Matcher:
-    """The pairs of a block, laid out in turns.
-
-    In turn n the n-th contending detection of every group chooses, so there is a step for each detection of the
-    fullest group and the work is linear in the pairs, however they chain.
-    """
+    """A block's pairs, laid out in turns. `pairs` has them by turn, then by detection, then best first."""
 
     def __init__(self, pairs: Pairs, block: Block, reusable: Tensor, convention: Convention) -> None:
         """`reusable` marks the block's objects that any number of detections may take."""
         pairs = _by_preference(pairs, block, convention)
+        if not convention.fallback:  # a detection may try only its best object
+            pairs = pairs.take(where_true(is_first(pairs.slot)))
         first = is_first(pairs.slot)
-        if not convention.fallback:
-            pairs = pairs.take(where_true(first))
-            first = is_first(pairs.slot)
-        detection = first.cumsum(0).sub_(1)
-        turn = place_in_stretch(take(block.object_group, take(pairs.object, where_true(first))))
-        turn, order = stable_sort(take(turn, detection), len(turn))
+        contenders_turn = stretches(take(block.object_group, take(pairs.object, where_true(first))))[1]
+        turn, order = stable_sort(take(contenders_turn, first.cumsum(0).sub_(1)), len(contenders_turn))
         self.pairs = pairs.take(order)
-        self.object_count = len(reusable)
+        self._turn_sizes = torch.bincount(turn).tolist()
+        self._choices = _choices_by_turn(self.pairs.slot, turn, self._turn_sizes)
+        # Taking a reusable object uses up a spare row of `free` in its place, which nothing reads.
+        self._used_up = torch.where(take(reusable, self.pairs.object), len(reusable), self.pairs.object)
 
-        depth = place_in_stretch(self.pairs.slot)
-        turn_count = int(turn[-1]) + 1 if len(turn) else 0
-        self.sizes = torch.bincount(turn, minlength=turn_count).tolist()
-        self.depths = turn.new_zeros(turn_count).scatter_reduce_(0, turn, depth, "amax").tolist()
-        # Indices within a turn's rows, shifted past a leading zero that stands for "none".
-        place = positions(turn).sub_(take(offsets_of(torch.bincount(turn)), turn)).add_(1)
-        self.earlier = [
-            ((place - (1 << level)) * (depth >= 1 << level)).split(self.sizes)
-            for level in range(max(self.depths, default=0).bit_length())
-        ]
-        options = torch.bincount(self.pairs.slot)
-        self.last = (place - depth + take(options, self.pairs.slot) - 1).split(self.sizes)
-        self.spent = torch.where(take(reusable, self.pairs.object), self.object_count, self.pairs.object)
-
-    def match(self, close: Tensor, counts: Tensor, free: Tensor) -> Tensor:
-        """The lanes in which each of `self.pairs` is a match.
+    def match(self, close: Tensor, required: Tensor, free: Tensor) -> Tensor:
+        """[pairs]: the lanes, of one word, in which each of `self.pairs` is a match.
 
         Args:
-            close: [P] the lanes in which the pair overlaps enough.
-            counts: [P] the lanes in which its object has to be found. Other objects are a detection's last resort.
+            close: [pairs] the lanes in which the pair overlaps enough.
+            required: [pairs] the lanes in which its object has to be found.
             free: [objects + 1] the lanes in which each object is not yet taken; updated in place.
         """
-        won = torch.empty_like(close)
-        columns = (close, counts, self.pairs.object, self.spent, won)
-        turns = zip(*(column.split(self.sizes) for column in columns), strict=True)
-        for turn, (near, counted, objects, spent, out) in enumerate(turns):
-            torch.bitwise_and(near, take(free, objects), out=out)
-            if self.depths[turn]:
-                preferred, chosen = self._first_choice(out & counted, turn)
-                torch.bitwise_or(preferred, self._first_choice(out & ~take(chosen, self.last[turn]), turn)[0], out=out)
-            free.index_add_(0, spent, out, alpha=-1)
-        return won
+        if not len(close):
+            return close
+        columns = (column.split(self._turn_sizes) for column in (close, required, self.pairs.object, self._used_up))
+        won = []
+        for choices, is_close, is_required, objects, used_up in zip(self._choices, *columns, strict=True):
+            won.append(choices.pick(is_close & take(free, objects), is_required))
+            # Torch has no scattering AND. But a lane that was won was free, so subtracting its bit clears it.
+            free.index_add_(0, used_up, won[-1], alpha=-1)
+        return torch.cat(won)
 
-    def _first_choice(self, open_lanes: Tensor, turn: int) -> tuple[Tensor, Tensor]:
-        """Each lane for the first of a detection's pairs that has it, and the running union that shows which."""
-        padded = torch.constant_pad_nd(open_lanes, (1, 0))
-        seen = padded[1:]
-        for earlier in self.earlier[: self.depths[turn].bit_length()]:
-            seen |= take(padded, earlier[turn])
-        return seen ^ take(padded, self.earlier[0][turn]), padded
+
+def all_free(words: int, object_count: int, device: torch.device) -> Tensor:
+    """[words, objects + 1]: `free` for each word, before anything is matched. -1 has every bit set."""
+    return torch.full((words, object_count + 1), -1, dtype=torch.int64, device=device)
 
 
 def _by_preference(pairs: Pairs, block: Block, convention: Convention) -> Pairs:
@@ -88,3 +112,19 @@ def _by_preference(pairs: Pairs, block: Block, convention: Convention) -> Pairs:
     detection = is_first(pairs.slot).cumsum(0)
     overlap, order = falling_order(detection, len(detection) + 1, pairs.overlap)
     return Pairs(pairs.slot, take(pairs.object, order), overlap)
+
+
+def _choices_by_turn(slot: Tensor, turn: Tensor, sizes: list[int]) -> list[Choices]:
+    """The indices are worked out for all turns in one go, and then split."""
+    if not sizes:
+        return []
+    own_list, place_in_list = stretches(slot)
+    row = stretches(turn)[1].add_(1)  # within the turn, from 1
+    last = row - place_in_list + take(torch.bincount(own_list), own_list) - 1
+    deepest = turn.new_zeros(len(sizes)).scatter_reduce_(0, turn, place_in_list, "amax").tolist()
+    distances = [1 << step for step in range(max(deepest, default=0).bit_length())]
+    earlier = [((row - distance) * (place_in_list >= distance)).split(sizes) for distance in distances]
+    return [
+        Choices([each[number] for each in earlier[: depth.bit_length()]], own_last)
+        for number, (depth, own_last) in enumerate(zip(deepest, last.split(sizes), strict=True))
+    ]

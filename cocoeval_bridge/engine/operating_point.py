@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from cocoeval_bridge.result import Matches
-from cocoeval_bridge.segments import Floats, Ints
+from cocoeval_bridge.core.ragged import Floats, Ints
+from cocoeval_bridge.engine.matches import Matches
 
 CONFIDENCES = np.linspace(0, 1, 1000)
-SMOOTHING = 101
+SMOOTHING = 101  # confidences in the moving average of the mean F1
 
 
 def trainer_operating_point(matches: Matches, scores: Floats, class_starts: Ints, to_find: Ints) -> dict[str, Floats]:
@@ -20,6 +20,7 @@ def trainer_operating_point(matches: Matches, scores: Floats, class_starts: Ints
     for row, label in enumerate(present):
         own = slice(class_starts[label], class_starts[label + 1])
         if own.start < own.stop:
+            # np.interp needs rising places, so the scores and the confidences are both negated.
             hits, rising = np.cumsum(is_hit[own]), -scores[own]
             recall[row] = np.interp(-CONFIDENCES, rising, hits / to_find[label], left=0)
             precision[row] = np.interp(-CONFIDENCES, rising, hits / np.arange(1, len(hits) + 1), left=1)

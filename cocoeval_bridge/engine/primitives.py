@@ -1,17 +1,20 @@
-"""Sorting, searching and ragged ranges on any device.
+"""Gathering, counting and ragged ranges, on any device.
 
-On a CPU, four of these borrow NumPy's kernel for the tensor's own memory, which is several times faster than torch's.
+Ragged data is one flat tensor that is cut into consecutive segments, given by their lengths or by their offsets. Loops
+over images or classes become a few whole-tensor operations on that.
 """
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
+ACCELERATOR_BATCHES = 64
+
 
 def on_host(tensor: Tensor) -> bool:
+    """There, a few functions borrow NumPy's kernel for the tensor's own memory, which is several times faster."""
     return tensor.device.type == "cpu"
 
 
@@ -30,80 +33,49 @@ def where_true(mask: Tensor) -> Tensor:
     return torch.from_numpy(np.flatnonzero(mask.numpy())) if on_host(mask) else mask.nonzero().squeeze(1)
 
 
-def stable_sort(keys: Tensor, bound: int) -> tuple[Tensor, Tensor]:
-    """Sorted keys and their order, for int64 keys in 0..bound-1."""
-    bits = len(keys).bit_length()
-    if not on_host(keys) or (bound - 1).bit_length() + bits > 63:
-        return torch.sort(keys, stable=True)
-    packed = positions(keys).add_(keys, alpha=1 << bits)
-    packed.numpy().sort()
-    return packed >> bits, packed.bitwise_and_((1 << bits) - 1)
-
-
-def distinct_places(values: Tensor) -> tuple[int, Tensor]:
-    """How many distinct values there are, and each value's place among them in rising order."""
-    order = torch.from_numpy(values.numpy().argsort()) if on_host(values) else values.argsort()
-    places = is_first(take(values, order)).cumsum(0).sub_(1)
-    return int(places[-1]) + 1, torch.empty_like(order).scatter_(0, order, places)
-
-
-def ramp_at(points: Tensor, knots: Tensor, heights: Tensor) -> Tensor:
-    """A function that rises with slope 1 from each even knot and is flat from each odd one, in whole float64s."""
-    if on_host(points):
-        return torch.from_numpy(np.interp(points.numpy(), knots.numpy(), heights.numpy()))
-    knot = (torch.searchsorted(knots, points, right=True) - 1).clamp_(min=0)
-    return take(heights, knot) + (points - take(knots, knot)).clamp_(min=0) * (1 - (knot & 1))
-
-
-def falling_order(segments: Tensor, bound: int, values: Tensor) -> tuple[Tensor, Tensor]:
-    """Values and their order when sorted stably, largest first, within rising `segments` in 0..bound-1."""
-    same_segment = segments[1:] == segments[:-1]
-
-    def falls(ordered: Tensor) -> bool:
-        return not len(where_true((ordered[1:] > ordered[:-1]).logical_and_(same_segment)))
-
-    if falls(values):
-        return values, positions(values)
-    # Values rounded to the bits that a key has to spare nearly always sort right, in one pass.
-    spare = min(50, 62 - len(values).bit_length() - bound.bit_length())
-    low, high = map(float, torch.aminmax(values))
-    scale = (2.0**spare - 1) / (high - low)
-    if spare > 0 and 0 < scale < math.inf:
-        rounded = (high - values).mul_(scale).long()
-        order = stable_sort(rounded.add_(segments, alpha=1 << spare), bound << spare)[1]
-        if falls(ordered := take(values, order)):
-            return ordered, order
-    # Otherwise each value's place among the distinct values stands for it exactly.
-    distinct, place = distinct_places(values)
-    order = stable_sort((distinct - 1 - place).add_(segments, alpha=distinct), bound * distinct)[1]
-    return take(values, order), order
+def inverse(order: Tensor) -> Tensor:
+    """Where each row went in a permutation: [2, 0, 1] gives [1, 2, 0]."""
+    return torch.empty_like(order).scatter_(0, order, positions(order))
 
 
 def is_first(keys: Tensor) -> Tensor:
-    """Which entries begin a stretch of equal keys."""
+    """Which entries begin a stretch of equal keys: [5, 5, 8] gives [True, False, True]."""
     first = torch.ones_like(keys, dtype=torch.bool)
     torch.ne(keys[1:], keys[:-1], out=first[1:])
     return first
 
 
-def place_in_stretch(keys: Tensor) -> Tensor:
-    """How many equal keys come directly before each entry."""
+def stretches(keys: Tensor) -> tuple[Tensor, Tensor]:
+    """Each entry's stretch of equal keys, and its place within that: [5, 5, 8] gives [0, 0, 1] and [0, 1, 0]."""
     first = is_first(keys)
-    return positions(keys).sub_(take(where_true(first), first.cumsum(0).sub_(1)))
+    stretch = first.cumsum(0).sub_(1)
+    return stretch, positions(keys).sub_(take(where_true(first), stretch))
 
 
 def offsets_of(lengths: Tensor) -> Tensor:
-    """Where each segment starts, followed by the total."""
+    """Where each segment starts, followed by the total: [2, 0, 1] gives [0, 2, 2, 3]."""
     offsets = lengths.new_zeros(len(lengths) + 1)
     torch.cumsum(lengths, 0, out=offsets[1:])
     return offsets
 
 
-def expand(starts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-    """Every index of the given ranges, as (the range it belongs to, the index)."""
-    offsets = offsets_of(lengths)
+def owners(offsets: Tensor) -> Tensor:
+    """The segment that each item is in: offsets [0, 2, 2, 3] give [0, 0, 2].
+
+    An item's segment is the number of segments that end at or before it. So the ends are marked and then summed, which
+    is several times faster than `repeat_interleave`.
+    """
     total = int(offsets[-1])
-    owner = torch.bincount(offsets[1:], minlength=total + 1)[:total].cumsum_(0)
+    return torch.bincount(offsets[1:], minlength=total + 1)[:total].cumsum_(0)
+
+
+def expand(starts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """Every index of the given ranges, as (the range that it belongs to, the index).
+
+    Starts [10, 50] with lengths [2, 1] give [0, 0, 1] and [10, 11, 50].
+    """
+    offsets = offsets_of(lengths)
+    owner = owners(offsets)
     return owner, take(starts - offsets[:-1], owner).add_(positions(owner))
 
 
@@ -114,7 +86,23 @@ def batches(lengths: Tensor, size: int) -> Iterator[slice]:
     """
     ends = lengths.cumsum(0)
     total = int(ends[-1]) if len(ends) else 0
-    size *= 1 if on_host(lengths) else 64
+    size *= 1 if on_host(lengths) else ACCELERATOR_BATCHES
     marks = torch.arange(1, max(1, -(-total // size)), device=lengths.device) * size
     cuts = sorted({0, *torch.searchsorted(ends, marks, right=True).tolist()})
     return map(slice, cuts, [*cuts[1:], len(lengths)])
+
+
+def covered_before(points: Tensor, spans: Tensor) -> Tensor:
+    """How much of the `spans` lies before each point. All are whole numbers in float64.
+
+    `spans` is [N, 2], starts and ends, rising and apart. With [2, 5] and [8, 9], points 1, 4, 7 and 20 give 0, 2, 3
+    and 4. As a function of the point, that is flat between spans and rises with slope 1 inside them, so it is a linear
+    interpolation between the spans' ends.
+    """
+    covered = offsets_of(spans[:, 1] - spans[:, 0])
+    knots, heights = spans.view(-1), torch.stack([covered[:-1], covered[1:]], dim=1).view(-1)
+    if on_host(points):
+        return torch.from_numpy(np.interp(points.numpy(), knots.numpy(), heights.numpy()))
+    knot = (torch.searchsorted(knots, points, right=True) - 1).clamp_(min=0)
+    is_inside = 1 - (knot & 1)  # even knots are starts
+    return take(heights, knot) + (points - take(knots, knot)).clamp_(min=0) * is_inside

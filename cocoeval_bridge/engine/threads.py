@@ -14,7 +14,7 @@ from typing import TypeVar
 import torch
 from threadpoolctl import ThreadpoolController
 
-from cocoeval_bridge.findings import refusing_what_does_not_fit
+from cocoeval_bridge.core.findings import refusing_what_does_not_fit
 
 MOST_THREADS = 4  # beyond this they wait for the interpreter
 _Item = TypeVar("_Item")

@@ -1,1 +1,1 @@
-"""Files to a Run and back, with the checks that come before scoring."""
+"""Bytes to columns as they were written, and back. Nothing here joins one file to another, or guesses."""

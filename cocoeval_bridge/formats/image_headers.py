@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image
 
-from cocoeval_bridge.findings import Findings
-from cocoeval_bridge.process_state import among_threads, warnings_ignored
-from cocoeval_bridge.segments import Ints
+from cocoeval_bridge.core.findings import Findings
+from cocoeval_bridge.core.process_state import among_threads, warnings_ignored
+from cocoeval_bridge.core.ragged import Ints
 
 QUARTER_TURNS = (5, 6, 7, 8)
 

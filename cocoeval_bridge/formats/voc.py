@@ -1,24 +1,22 @@
-"""Pascal VOC XML files as ground truth."""
+"""Pascal VOC XML files."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 
-from cocoeval_bridge.findings import Findings, counted, listed, refusal
-from cocoeval_bridge.formats.folders import IMAGE_SUFFIXES, first_child, relative_names, split_suffix
-from cocoeval_bridge.formats.layouts import Layout
-from cocoeval_bridge.formats.text import MAX_MAGNITUDE, MAX_XML_BYTES, read_bytes
-from cocoeval_bridge.formats.truth import Truth, number_classes, number_images
-from cocoeval_bridge.options import Options
-from cocoeval_bridge.run import Images, Objects, box_area, from_corners
+from cocoeval_bridge.core.file_names import IMAGE_SUFFIXES, split_suffix
+from cocoeval_bridge.core.findings import Findings, counted, listed, refusal
+from cocoeval_bridge.core.limits import MAX_MAGNITUDE, MAX_XML_BYTES
+from cocoeval_bridge.core.ragged import offsets_of, owners
+from cocoeval_bridge.core.run import LabelFormat
+from cocoeval_bridge.core.written import Frame, WrittenShapes
+from cocoeval_bridge.formats.parsed import ParsedTruth
+from cocoeval_bridge.formats.syntax.json_data import Distinct
+from cocoeval_bridge.formats.syntax.text import read_bytes
 
-VOC_CLASSES = (
-    "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable", "dog",
-    "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor",
-)  # fmt: skip
+VOC_XML = LabelFormat("Pascal VOC XML", crowd_noun="difficult object", only_boxes=True)
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
@@ -32,55 +30,44 @@ class _Annotation:
     difficult: list[bool]
 
 
-def read_voc_truth(layout: Layout, paths: Sequence[str], options: Options, findings: Findings) -> Truth:
-    """Corners stand as written, so a box is xmax - xmin wide; the VOC conventions add their pixel when scoring."""
-    if options.task != "bbox":
-        raise refusal(
-            "bad-option", f"Pascal VOC XML holds boxes only, so it cannot be scored with --task {options.task}."
-        )
-    folder, files = relative_names(paths)
+def parse_voc(paths: Sequence[str], files: Sequence[str], findings: Findings) -> ParsedTruth:
+    """The XML files at `paths`, which messages call `files`. They hold no list of the classes.
+
+    Corners stand as written, so a box is xmax - xmin wide; the VOC conventions add their pixel when scoring.
+    """
     read = []
     for path, file in zip(paths, files, strict=True):
         with findings.collecting():
             read.append(_read(path, file))
     findings.stop_if_refused()
-    ids, order = number_images([each.image for each in read])
-    read = [read[row] for row in order]
-    sizes = np.array([each.size for each in read]).clip(min=0).astype(np.int64)
-    images = Images(
-        ids, [each.image for each in read], sizes, first_child(layout.folder, "JPEGImages", "images") or folder
-    )
 
-    used = [name for each in read for name in each.names]
-    # A split may lack a class, so only VOC's own list or a names file gives a sure order; the class join checks it.
-    names = layout.class_names or (VOC_CLASSES if _is_voc(read, used) else sorted(set(used)) or ["object"])
-    label = {name.lower(): index for index, name in enumerate(names)} | {name: i for i, name in enumerate(names)}
-    if unknown := sorted({name for name in used if name not in label and name.lower() not in label}):
-        raise refusal(
-            "bad-dataset", f"The XML files use classes that the class list lacks: {listed(unknown)}. Add them."
-        )
-
-    image = np.repeat(np.arange(len(read)), [len(each.names) for each in read])
-    boxes = from_corners(np.array([box for each in read for box in each.corners], np.float64).reshape(-1, 4))
+    counts = [len(each.names) for each in read]
+    image, first_rows, class_keys = owners(counts), offsets_of(counts), Distinct()
     difficult = np.array([flag for each in read for flag in each.difficult], bool)
-    backwards = np.unique(image[(boxes[:, 2:] < 0).any(axis=1)])
-    findings.add_at("negative-size", backwards, lambda row: read[row].file, "a box ends before it begins. Fix it.")
     if difficult.any():
         findings.add(
             "difficult-objects",
-            f"{counted(difficult.sum(), 'difficult object')}: none has to be found, and a detection on one "
-            "is not false. "
-            "COCOeval gets them as crowds; the voc07 and voc12 conventions apply VOC's own rule.",
+            f"{counted(difficult.sum(), 'difficult object')}: none has to be found, and a detection on one is not "
+            "false. COCOeval gets them as crowds; the voc07 and voc12 conventions apply VOC's own rule.",
         )
-    labels = np.array([label[name if name in label else name.lower()] for name in used], np.int64)
-    objects = Objects(image=image, label=labels, boxes=boxes, area=box_area(boxes), crowd=difficult)
-    return Truth("Pascal VOC XML", images, number_classes(names), objects)
-
-
-def _is_voc(read: Sequence[_Annotation], used: Sequence[str]) -> bool:
-    """The VOC challenge's own data, as opposed to a small set that happens to hold cats and dogs."""
-    named_as_voc = all(split_suffix(Path(each.file).name)[0].replace("_", "").isdigit() for each in read)
-    return set(used) <= set(VOC_CLASSES) and (len(set(used)) > 10 or (named_as_voc and len(set(used)) > 5))
+    shapes = WrittenShapes(
+        place=lambda row: f"{read[image[row]].file}, object {row - first_rows[image[row]] + 1}",
+        image=image,
+        category=class_keys.places([name for each in read for name in each.names]),
+        frame=Frame("xyxy"),
+        boxes=np.array([box for each in read for box in each.corners], np.float64).reshape(-1, 4),
+        has_box=np.ones(len(image), bool),
+    )
+    return ParsedTruth(
+        format=VOC_XML,
+        name="the XML files",
+        image_names=[each.image for each in read],
+        image_sizes=np.array([each.size for each in read]).clip(min=0).astype(np.int64),
+        class_names=(),
+        class_keys=list(class_keys),
+        shapes=shapes,
+        fields={"iscrowd": difficult.astype(np.float64)},
+    )
 
 
 def _read(path: str, file: str) -> _Annotation:

@@ -1,1 +1,1 @@
-"""Ultralytics, pytest, other evaluators and training loops."""
+"""Running inside other people's programs: Ultralytics and pytest."""

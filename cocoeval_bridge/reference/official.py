@@ -7,18 +7,19 @@ from pathlib import Path
 
 import numpy as np
 
-from cocoeval_bridge.findings import refusal
-from cocoeval_bridge.options import Reference
+from cocoeval_bridge.benchmarks import official_grid, statistics
+from cocoeval_bridge.core.findings import refusal
+from cocoeval_bridge.core.grid import Grid
+from cocoeval_bridge.core.options import ReferenceMode
+from cocoeval_bridge.core.progress import TaskProgress
+from cocoeval_bridge.core.ragged import Ints
+from cocoeval_bridge.core.result import Curves, Result
+from cocoeval_bridge.core.run import EVERY_ROW, Run
 from cocoeval_bridge.reference.pool import Pool, worker_count
 from cocoeval_bridge.reference.process import Message
-from cocoeval_bridge.reference.shards import Shard, parameters, plan, whole
-from cocoeval_bridge.result import Curves, Grid, Result
-from cocoeval_bridge.run import Run
-from cocoeval_bridge.segments import Ints
+from cocoeval_bridge.reference.shards import Shard, job_for, plan, whole
 
-Progress = Callable[[float], None]
 WORTH_WORKERS = 4_000  # objects and detections; a smaller run is done before a second worker has started
-RECALL_SAMPLES = 101
 ARRAYS = ("precision", "recall", "scores")
 
 
@@ -30,34 +31,38 @@ def workers_for(run: Run) -> Iterator[Pool]:
         yield pool
 
 
-def official_result(run: Run, grid: Grid | None = None, mode: Reference = "sharded") -> Result:
+def official_result(run: Run, grid: Grid | None = None, mode: ReferenceMode = "sharded") -> Result:
     """Score with pycocotools and wait for it."""
     with workers_for(run) as pool:
-        return start(pool, run, grid or Grid.official(run.task), mode)(lambda share: None)
+        return start(pool, run, grid or official_grid(run.task, run.benchmark), mode)(lambda share: None)
 
 
-def start(pool: Pool, run: Run, grid: Grid, mode: Reference) -> Callable[[Progress], Result]:
+def start(pool: Pool, run: Run, grid: Grid, mode: ReferenceMode) -> Callable[[TaskProgress], Result]:
     """Set pycocotools going, and give the function that waits for it."""
     shards = [whole(run)] if mode == "plain" else plan(run, grid, pool.size)
     pool.start([partial(shard.job, run, grid) for shard in shards])
     return partial(_collect, run, grid, shards, pool)
 
 
-def on_files_as_they_are(pool: Pool, run: Run, grid: Grid, truth: Path, results: Path) -> Result | str:
-    """What plain pycocotools makes of the user's own two files: a Result, or the error that it stops with."""
-    job = {"truth": str(truth), "results": str(results), "task": run.task, "params": parameters(run, grid)}
-    pool.start([lambda: job])
+def on_files_as_they_are(pool: Pool, run: Run, grid: Grid, truth: Path, results: Path) -> Curves | str:
+    """What plain pycocotools makes of the user's own two files: its arrays, or the error that it stops with."""
+    pool.start([partial(job_for, run, grid, str(truth), str(results))])
     ((_, answer),) = pool.answers()
     if "error" in answer:
         return answer["error"]
-    names = list(map(str, answer["categories"]))  # as the file has them, which need not be as we read them
-    return Result(run.task, names, grid, Curves(np.arange(len(names)), *(answer[name] for name in ARRAYS)))
+    return Curves(np.arange(len(answer["categories"])), *(answer[name] for name in ARRAYS))
 
 
-def _collect(run: Run, grid: Grid, shards: list[Shard], pool: Pool, progress: Progress) -> Result:
-    labels = np.zeros(1, np.int64) if grid.class_agnostic else np.unique(run.objects.label)
+def result_of(run: Run, grid: Grid, curves: Curves) -> Result:
+    return Result(
+        run.task, grid.class_names(run.classes.names), grid, statistics(run.task, grid, run.benchmark), curves
+    )
+
+
+def _collect(run: Run, grid: Grid, shards: list[Shard], pool: Pool, progress: TaskProgress) -> Result:
+    labels = np.unique(grid.class_of(run.objects.label))
     cells = (len(labels), len(grid.areas), len(grid.max_dets))
-    precision, scores = (np.full((len(grid.iou), RECALL_SAMPLES, *cells), -1.0) for _ in range(2))
+    precision, scores = (np.full((len(grid.iou), len(grid.recalls), *cells), -1.0) for _ in range(2))
     recall = np.full((len(grid.iou), *cells), -1.0)
     category_ids = np.array(run.classes.ids, np.int64)[labels]
     done, total = 0.0, sum(shard.cost for shard in shards)
@@ -65,12 +70,12 @@ def _collect(run: Run, grid: Grid, shards: list[Shard], pool: Pool, progress: Pr
         if "error" in answer:
             raise refusal("reference-failed", f"pycocotools stopped with {answer['error']}. There is no verdict.")
         shard = shards[number]
-        places = labels if grid.class_agnostic else _places(answer, category_ids)
+        places = EVERY_ROW if grid.class_agnostic else _places(answer, category_ids)
         for name, array in zip(ARRAYS, (precision, recall, scores), strict=True):
             array[shard.thresholds][..., places, :, :] = answer[name]
         done += shard.cost
         progress(done / total)
-    return Result(run.task, grid.class_names(run.classes.names), grid, Curves(labels, precision, recall, scores))
+    return result_of(run, grid, Curves(labels, precision, recall, scores))
 
 
 def _places(answer: Message, category_ids: Ints) -> Ints:

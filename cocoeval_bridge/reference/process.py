@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cocoeval_bridge.findings import InputError, refusal
+from cocoeval_bridge.core.findings import InputError, refusal
 
 Message = dict[str, Any]
 SCRIPT = Path(__file__).with_name("worker.py")
@@ -113,8 +113,7 @@ def _failure(message: str) -> InputError:
 
 
 def _package_folders() -> list[str]:
-    """The interpreter's site-packages, and after them whatever else the caller imports from, but for its own folder."""
+    """Where the caller imports from, with site-packages first, so that nothing that it put before them can stand in."""
     installed = {*site.getsitepackages(), site.getusersitepackages()}
-    own = {Path.cwd(), Path(sys.argv[0] if sys.argv else "").absolute().parent}
-    folders = [each for each in map(str, sys.path) if each in installed or Path(each).absolute() not in own]
-    return [str(Path(each).absolute()) for each in sorted(folders, key=lambda each: each not in installed)]
+    folders = sorted(map(str, sys.path), key=lambda each: each not in installed)
+    return [str(Path(each).absolute()) for each in folders]

@@ -1,14 +1,16 @@
 """Cutting an evaluation into jobs that COCOeval can score apart: classes and thresholds share nothing."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cocoeval_bridge.formats.coco_export import ground_truth_json, results_json
-from cocoeval_bridge.result import Grid
-from cocoeval_bridge.run import Run
-from cocoeval_bridge.segments import Ints, rows_by_key
+from cocoeval_bridge.benchmarks import BENCHMARKS
+from cocoeval_bridge.core.grid import Grid
+from cocoeval_bridge.core.ragged import Ints, rows_by_key
+from cocoeval_bridge.core.run import EVERY_ROW, Run
+from cocoeval_bridge.formats.coco.export import ground_truth_json, results_json
+from cocoeval_bridge.reference.process import Message
+from cocoeval_bridge.tasks import TASKS
 
 # pycocotools' rough microseconds for each image of a class, each detection, and each pair of detection and object.
 GROUP_COST, DETECTION_COST, PAIR_COST = 120, 8, 3
@@ -16,38 +18,37 @@ GROUP_COST, DETECTION_COST, PAIR_COST = 120, 8, 3
 
 @dataclass(frozen=True)
 class Shard:
-    classes: slice  # of the result's class axis
+    classes: slice  # of the run's classes
     thresholds: slice
     objects: Ints
     detections: Ints
     cost: float
-    is_whole: bool = False  # every image and category, as the textbook has it
+    on_every_image: bool = False  # and not only on those that its rows occupy
 
-    def job(self, run: Run, grid: Grid) -> dict[str, Any]:
-        params, images = parameters(run, grid), None
-        params["iouThrs"] = params["iouThrs"][self.thresholds]
-        if not self.is_whole:
-            images = np.union1d(run.objects.image[self.objects], run.detections.image[self.detections])
-        classes = slice(None) if grid.class_agnostic else self.classes
-        truth, results = ground_truth_json(run, self.objects, images, classes), results_json(run, self.detections)
-        return {"truth": truth, "results": results, "task": run.task, "params": params}
+    def job(self, run: Run, grid: Grid) -> Message:
+        images = None if self.on_every_image else run.occupied_images(self.objects, self.detections)
+        truth = ground_truth_json(run, self.objects, images, self.classes)
+        return job_for(run, replace(grid, iou=grid.iou[self.thresholds]), truth, results_json(run, self.detections))
 
 
-def parameters(run: Run, grid: Grid) -> dict[str, Any]:
-    """The grid as attributes of COCOeval's `params`."""
+def job_for(run: Run, grid: Grid, truth: bytes | str, results: bytes | str) -> Message:
+    """The arguments of `worker.evaluate`. The grid becomes attributes of COCOeval's `params`."""
     params = {
         "iouThrs": list(grid.iou),
+        "recThrs": list(grid.recalls),
         "maxDets": list(grid.max_dets),
         "areaRng": [[area.low, area.high] for area in grid.areas],
         "areaRngLbl": [area.name for area in grid.areas],
         "useCats": int(not grid.class_agnostic),
     }
-    return params | ({"kpt_oks_sigmas": list(run.sigmas)} if run.sigmas else {})
+    params |= {"kpt_oks_sigmas": list(run.sigmas)} if run.sigmas else {}
+    scorer = BENCHMARKS[run.benchmark].reference
+    return {"truth": truth, "results": results, "scorer": scorer, "task": run.task, "params": params}
 
 
 def whole(run: Run) -> Shard:
-    everything = slice(None)
-    return Shard(everything, everything, np.arange(len(run.objects)), np.arange(len(run.detections)), 1, is_whole=True)
+    rows = np.arange(len(run.objects)), np.arange(len(run.detections))
+    return Shard(EVERY_ROW, EVERY_ROW, *rows, cost=1, on_every_image=True)
 
 
 def plan(run: Run, grid: Grid, workers: int) -> list[Shard]:
@@ -56,7 +57,7 @@ def plan(run: Run, grid: Grid, workers: int) -> list[Shard]:
     A class that would keep one worker busy long after the others is split by IoU threshold.
     """
     count = len(grid.class_names(run.classes.names))
-    objects, detections = (rows_by_key(each.label * (count > 1), count) for each in (run.objects, run.detections))
+    objects, detections = (rows_by_key(grid.class_of(each.label), count) for each in (run.objects, run.detections))
     costs = {
         label: _cost(run, objects[label], detections[label], grid.max_dets[-1])
         for label in range(count)
@@ -66,10 +67,11 @@ def plan(run: Run, grid: Grid, workers: int) -> list[Shard]:
 
     shards = []
     for label, (fixed, matching) in costs.items():
-        wanted = int(np.ceil((fixed + matching) / fair_share - 0.2)) if run.task != "keypoints" else 1
+        wanted = 1 if TASKS[run.task].costly_overlap else int(np.ceil((fixed + matching) / fair_share - 0.2))
         parts = max(1, min(wanted, len(grid.iou)))
+        classes = EVERY_ROW if grid.class_agnostic else slice(label, label + 1)
         rows, cost = (objects[label], detections[label]), fixed + matching / parts
-        shards += [Shard(slice(label, label + 1), slice(part, None, parts), *rows, cost) for part in range(parts)]
+        shards += [Shard(classes, slice(part, None, parts), *rows, cost) for part in range(parts)]
     return sorted(shards, key=lambda shard: -shard.cost)
 
 

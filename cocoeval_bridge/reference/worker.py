@@ -10,6 +10,7 @@ import gc
 import hashlib
 import os
 import pickle
+import pkgutil
 import sys
 import threading
 import time
@@ -50,12 +51,16 @@ def _checksum(algorithm: str, content: bytes) -> str:
     return base64.urlsafe_b64encode(hashlib.new(algorithm, content).digest()).rstrip(b"=").decode()
 
 
-def evaluate(truth: bytes | str, results: bytes | str, task: str, params: dict[str, Any]) -> dict[str, Any]:
-    """COCOeval's arrays, and the category ids along them. `truth` and `results` are JSON text, or paths to it."""
+def evaluate(
+    truth: bytes | str, results: bytes | str, scorer: str, task: str, params: dict[str, Any]
+) -> dict[str, Any]:
+    """COCOeval's arrays, and the category ids along them.
+
+    `truth` and `results` are JSON text, or paths to it. `scorer` is COCOeval or a subclass, as `module:class`.
+    """
     import msgspec
     import numpy as np
     from pycocotools.coco import COCO
-    from pycocotools.cocoeval import COCOeval
 
     if isinstance(truth, str):
         labels = COCO(truth)
@@ -64,11 +69,12 @@ def evaluate(truth: bytes | str, results: bytes | str, task: str, params: dict[s
         labels.dataset = msgspec.json.decode(truth)
         labels.createIndex()
     found = labels.loadRes(results) if isinstance(results, str) else _load_results(labels, msgspec.json.decode(results))
-    evaluation = COCOeval(labels, found, task)
+    evaluation = pkgutil.resolve_name(scorer)(labels, found, task)
     for name, value in params.items():
-        setattr(evaluation.params, name, np.array(value) if name == "kpt_oks_sigmas" else value)
-    if params["useCats"]:  # a category with no annotation would only add its share of -1
-        evaluation.params.catIds = [each for each in evaluation.params.catIds if each in labels.catToImgs]
+        setattr(evaluation.params, name, np.array(value) if name in ("kpt_oks_sigmas", "recThrs") else value)
+    # A category with no annotation would only add its share of -1; if classes are pooled, its detections still count.
+    used = {*labels.catToImgs, *(() if params["useCats"] else found.catToImgs)}
+    evaluation.params.catIds = [each for each in evaluation.params.catIds if each in used]
     for name in ("imgIds", "catIds"):  # as objects they stay Python's own numbers, which hash and compare faster
         setattr(evaluation.params, name, np.array(getattr(evaluation.params, name), object))
     evaluation.evaluate()

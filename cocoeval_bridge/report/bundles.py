@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from cocoeval_bridge.files import Content
+from cocoeval_bridge.core.files import Content
+from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.report import documents, wording
 from cocoeval_bridge.report.tables import as_csv, as_markdown, in_all_formats, latex_text, markdown_text
-from cocoeval_bridge.result import Result
 from cocoeval_bridge.workflows import record
 from cocoeval_bridge.workflows.explain import Explanation
 from cocoeval_bridge.workflows.verify import Verification

@@ -11,9 +11,9 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from cocoeval_bridge.findings import Finding
+from cocoeval_bridge.core.findings import Finding
+from cocoeval_bridge.core.progress import Progress
 from cocoeval_bridge.report.text import cell_text, printable, shortened
-from cocoeval_bridge.workflows.progress import Progress
 
 SEVERITY_STYLES = {"refused": "bold red", "repaired": "cyan", "note": "yellow"}
 LONGEST_NAME = 40

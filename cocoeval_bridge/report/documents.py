@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from cocoeval_bridge.findings import Finding
-from cocoeval_bridge.formats.coco_export import ground_truth_json, results_json
-from cocoeval_bridge.result import Result
-from cocoeval_bridge.run import Run
+from cocoeval_bridge.core.findings import Finding
+from cocoeval_bridge.core.result import Result
+from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.formats.coco.export import ground_truth_json, results_json
 
 if TYPE_CHECKING:
     from cocoeval_bridge.analysis.history import History
-    from cocoeval_bridge.diff.witness import Witness
+    from cocoeval_bridge.audit.witness import Witness
     from cocoeval_bridge.workflows.audit import Audit
     from cocoeval_bridge.workflows.compare import Comparison
     from cocoeval_bridge.workflows.explain import Explanation
@@ -51,16 +51,12 @@ def of_run(run: Run, findings: Sequence[Finding] | None = None) -> Document:
 
 
 def _per_class(result: Result) -> list[Document]:
-    columns = result.class_stats()
-    return [
-        {"class": name, **{key: values[row] for key, values in columns.items()}}
-        for row, name in enumerate(result.classes)
-    ]
+    return [{"class": name, **numbers} for name, numbers in result.class_rows()]
 
 
-def of_score(run: Run, result: Result, findings: Sequence[Finding]) -> Document:
+def of_score(run: Run, result: Result) -> Document:
     numbers = {"convention": result.convention, "iou": result.grid.iou, "metrics": result.stats}
-    return of_run(run, findings) | numbers | {"per_class": _per_class(result)}
+    return of_run(run, result.findings) | numbers | {"per_class": _per_class(result)}
 
 
 def of_verification(verification: "Verification") -> Document:

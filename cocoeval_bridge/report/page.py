@@ -15,17 +15,18 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from cocoeval_bridge.files import Content
+from cocoeval_bridge.core.boxes import to_corners
+from cocoeval_bridge.core.files import Content
+from cocoeval_bridge.core.progress import Progress, silent
 from cocoeval_bridge.report import bundles, figures, wording
 from cocoeval_bridge.report.figures.canvas import image_bytes, in_both_formats
 from cocoeval_bridge.report.figures.scores import differing_cells
 from cocoeval_bridge.report.tables import as_csv, flat
 from cocoeval_bridge.report.text import cell_text, printable
-from cocoeval_bridge.run import to_corners
+from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.version import VERSION
 from cocoeval_bridge.workflows.diagnose import Diagnostics
 from cocoeval_bridge.workflows.explain import Explanation
-from cocoeval_bridge.workflows.progress import Progress, silent
 from cocoeval_bridge.workflows.verify import Verification
 
 OVERLAYS = 6
@@ -63,6 +64,7 @@ def report_files(
         verification=verification,
         diagnostics=diagnostics,
         wording=wording,
+        measure=TASKS[verification.run.task].measure,
         version=VERSION,
         wanted=wanted or {},
         tables={
@@ -121,9 +123,9 @@ def _drawings(
         "errors": lambda: figures.errors(diagnostics),
         "overlap_distribution": lambda: figures.overlap_distribution(diagnostics),
     }
-    run, outcome = diagnostics.run, diagnostics.matched.assignment
-    hits = np.flatnonzero(diagnostics.matched.above(diagnostics.conf)[0])
-    if len(hits) and run.task == "bbox":
+    run, outcome = diagnostics.run, diagnostics.at_threshold.assignment
+    hits = np.flatnonzero(diagnostics.at_threshold.above(diagnostics.conf)[0])
+    if len(hits) and TASKS[run.task].only_boxes:
         median = hits[np.argsort(outcome.overlap[hits])[len(hits) // 2]]
         pair = to_corners(np.array([run.objects.boxes[outcome.object[median]], run.detections.boxes[median]]))
         drawings["median_match"] = lambda: figures.two_boxes(*pair)

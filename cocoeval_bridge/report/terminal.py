@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cocoeval_bridge.core.findings import Finding, counted, listed
+from cocoeval_bridge.core.result import Result
+from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.diff.cells import distinguishable
-from cocoeval_bridge.findings import Finding, counted, listed
+from cocoeval_bridge.engine.conventions import by_name
 from cocoeval_bridge.report import wording
 from cocoeval_bridge.report.console import Screen
 from cocoeval_bridge.report.text import cell_text, signed, span
-from cocoeval_bridge.result import Result
-from cocoeval_bridge.run import Run
 from cocoeval_bridge.workflows.explain import Explanation
 from cocoeval_bridge.workflows.model_card import COSTS, ModelCard
 from cocoeval_bridge.workflows.verify import Verification
@@ -35,10 +36,11 @@ def show_run(screen: Screen, run: Run, findings: Sequence[Finding]) -> None:
     screen.line()
 
 
-def show_score(screen: Screen, run: Run, result: Result, findings: Sequence[Finding]) -> None:
-    show_run(screen, run, findings)
+def show_score(screen: Screen, run: Run, result: Result) -> None:
+    show_run(screen, run, result.findings)
     _show_classes(screen, run, result, {})
-    rows = [(name, value) for name, value in result.stats.items() if value is not None or result.convention == "coco"]
+    shows_undefined = by_name(result.convention).is_official  # other tools have no such numbers at all
+    rows = [(name, value) for name, value in result.stats.items() if value is not None or shows_undefined]
     screen.table(("", result.convention), rows)
     at = wording.thresholds_phrase(result.grid, run.task)
     screen.line(
@@ -65,11 +67,11 @@ def show_verification(screen: Screen, verification: Verification, with_verdict: 
     """The long table first, so that the numbers and the verdict stay on the screen."""
     official, spread, diff = verification.compared, verification.uncertainty, verification.diff
     name = (
-        "candidate"
+        "engine"
+        if verification.is_of_engine
+        else "candidate"
         if verification.candidate
-        else "engine"
-        if verification.engine.convention == "coco"
-        else verification.engine.convention
+        else verification.convention.name
     )
     extra: dict[str, Sequence[Any]] = {"95% interval": list(map(span, spread.class_ap))} if spread else {}
     if not verification.candidate:
@@ -79,7 +81,7 @@ def show_verification(screen: Screen, verification: Verification, with_verdict: 
 
     rows: list[tuple[Any, ...]] = []
     flagged = []
-    tolerance = verification.options.atol if verification.candidate else 1e-12
+    tolerance = verification.options["atol"] if verification.candidate else 1e-12
     for key, value in official.stats.items():
         other = verification.scorer_stats.get(key)
         if value is not None and other is not None and abs(value - other) > tolerance:
@@ -99,9 +101,7 @@ def _show_classes(
     screen: Screen, run: Run, result: Result, extra: dict[str, Sequence[Any]], differing: set[str | None] | None = None
 ) -> None:
     stats = result.class_stats()
-    objects = np.bincount(
-        run.objects.label[~run.objects.crowd] * (len(result.classes) > 1), minlength=len(result.classes)
-    )
+    objects = np.bincount(result.grid.class_of(run.objects.label[~run.objects.crowd]), minlength=len(result.classes))
     columns: dict[str, Any] = (
         {"objects": objects} | {key: stats[key] for key in ("P", "R", "AP50", "AP75", "AP") if key in stats} | extra
     )
@@ -140,7 +140,7 @@ def _show_disagreements(screen: Screen, verification: Verification, name: str) -
     if verification.witness:
         screen.lines(str(verification.witness).split("\n"))
         screen.line(f"Next: `cocoeval-bridge audit {verification.scorer}` names the cause.", "dim")
-    elif verification.engine.convention != "coco":
+    elif not verification.convention.is_official:
         screen.line(f"Next: `explain --from {verification.engine.convention}` gives the gap cause by cause.", "dim")
 
 

@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from cocoeval_bridge.diff.witness import Witness
-from cocoeval_bridge.files import Content
-from cocoeval_bridge.options import CANDIDATE, Options
+from cocoeval_bridge.audit.witness import Witness
+from cocoeval_bridge.core.boxes import to_corners
+from cocoeval_bridge.core.files import Content
+from cocoeval_bridge.core.options import Function, Options, changed, declared, part
+from cocoeval_bridge.core.run import Shapes
+from cocoeval_bridge.formats.coco.export import coco_files
 from cocoeval_bridge.report.figures.canvas import image_bytes
 from cocoeval_bridge.report.figures.pictures import witness
 from cocoeval_bridge.report.text import printable
-from cocoeval_bridge.run import Shapes, to_corners
-from cocoeval_bridge.workflows.outputs import coco_files
 
 
 def witness_files(found: Witness, name: str) -> dict[str, Content]:
@@ -25,15 +26,16 @@ def witness_files(found: Witness, name: str) -> dict[str, Content]:
 
 
 def _test(found: Witness, name: str) -> str:
-    run, options, defaults = found.run, found.candidate.options, Options()
+    run, options = found.run, part(found.candidate.options, Options)
 
     def images(shapes: Shapes, columns: dict[str, Any]) -> str:
         columns = {"boxes": to_corners(shapes.boxes), "labels": shapes.label, **columns}
         rows = [np.flatnonzero(shapes.image == image) for image in range(len(run.images))]
         return "".join(f"        { {key: column[own].tolist() for key, column in columns.items()} },\n" for own in rows)
 
-    changed = [key for key in (*CANDIDATE, "iou", "max_dets") if getattr(options, key) != getattr(defaults, key)]
-    keywords = "".join(f", {key}={getattr(options, key)!r}" for key in changed)
+    keywords = "".join(
+        f", {key}={options[key]!r}" for key in changed(options, [*declared(Function), "iou", "max_dets"])
+    )
     return (
         "from cocoeval_bridge.testing import assert_matches_official\n\n\n"
         f"def {name}():\n"

@@ -1,14 +1,15 @@
 """Sentences about a run that several outputs share."""
 
-from cocoeval_bridge.findings import counted
+from cocoeval_bridge.benchmarks import official_grid
+from cocoeval_bridge.core.findings import counted
+from cocoeval_bridge.core.grid import COCO_IOUS, Grid
+from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.report.text import cell_text, signed, span
-from cocoeval_bridge.result import COCO_IOUS, Grid
-from cocoeval_bridge.run import Run
+from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.version import VERSION
 from cocoeval_bridge.workflows.explain import Explanation
 from cocoeval_bridge.workflows.verify import Verification
 
-TASK_NAMES = {"bbox": "box", "segm": "mask", "keypoints": "keypoint"}
 REPAIR_PHRASES = {
     "annotation-id-zero": "annotation ids renumbered from 1",
     "annotation-ids": "annotation ids renumbered from 1",
@@ -30,11 +31,10 @@ REPAIR_PHRASES = {
 
 
 def ground_truth_kind(run: Run) -> str:
-    if run.source.format != "YOLO labels":
-        ignored = "difficult object" if run.source.format == "Pascal VOC XML" else "crowd"
-        return f"{run.source.format} with {counted(int(run.objects.crowd.sum()), ignored)}"
-    areas = {"bbox": "box areas", "segm": "polygon areas", "keypoints": "areas from boxes"}[run.task]
-    return f"YOLO labels (no crowds, {areas}), which is not the COCO benchmark"
+    labels = run.source.labels
+    if labels.crowd_noun:
+        return f"{labels.name} with {counted(int(run.objects.crowd.sum()), labels.crowd_noun)}"
+    return f"{labels.name} (no crowds, {TASKS[run.task].label_areas}), which is not the COCO benchmark"
 
 
 def run_line(run: Run) -> str:
@@ -45,19 +45,19 @@ def run_line(run: Run) -> str:
 
 def thresholds_phrase(grid: Grid, task: str) -> str:
     steps = "0.50:0.05:0.95" if grid.iou == COCO_IOUS else ", ".join(f"{each:g}" for each in grid.iou)
-    return f"{'OKS' if task == 'keypoints' else 'IoU'} {steps}"
+    return f"{TASKS[task].measure} {steps}"
 
 
 def official_line(verification: Verification) -> str:
     run, official = verification.run, verification.official
     at = "" if official.grid.iou == COCO_IOUS else f" at {thresholds_phrase(official.grid, run.task)}"
-    return f"Official {TASK_NAMES[run.task]} AP {cell_text(official.stats['AP'])}{at}, on {ground_truth_kind(run)}."
+    return f"Official {TASKS[run.task].noun} AP {cell_text(official.stats['AP'])}{at}, on {ground_truth_kind(run)}."
 
 
 def verification_remarks(verification: Verification) -> list[str]:
     """What a reader of the numbers should also know."""
     run, grid, lines = verification.run, verification.official.grid, []
-    usual = Grid.official(run.task).max_dets[-1]
+    usual = official_grid(run.task, run.benchmark).max_dets[-1]
     if grid.max_dets[-1] != usual:
         first = "has no value" if verification.first_line is None else f"is {verification.first_line:.4f}"
         lines.append(
@@ -76,7 +76,7 @@ def verification_remarks(verification: Verification) -> list[str]:
             )
     if verification.unread:
         lines.append(f"Not compared, as their meaning is unknown: {', '.join(verification.unread)}.")
-    if verification.candidate and not verification.options.crowds:
+    if verification.candidate and not verification.options["crowds"]:
         lines.append("Crowds were left out on both sides.")
     if verification.on_corners:
         lines.append(
@@ -97,15 +97,15 @@ def methods_sentence(verification: Verification) -> str:
     settings = [thresholds_phrase(grid, run.task), f"maxDets {'/'.join(map(str, grid.max_dets))}"]
     settings += ["classes ignored"] * grid.class_agnostic
     sentence = (
-        f"{TASK_NAMES[run.task].capitalize()} AP was computed with COCOeval of pycocotools "
+        f"{TASKS[run.task].noun.capitalize()} AP was computed with COCOeval of pycocotools "
         f"{verification.pycocotools_version} ({', '.join(settings)}) on {split}{subset}"
         f"{counted(len(run.images), 'image')} with {counted(len(run.objects), 'object')}, against "
         f"{ground_truth_kind(run)}"
     )
-    if verification.agrees and verification.scorer == "the engine":
+    if verification.agrees and verification.is_of_engine:
         sentence += f"; cocoeval-bridge {VERSION} reproduced it exactly"
     repairs = dict.fromkeys(REPAIR_PHRASES[each.code] for each in verification.findings if each.severity == "repaired")
-    parts = [f"{sentence}.", *(remark for remark in run.source.remarks if remark.startswith("OKS"))]
+    parts = [f"{sentence}.", *run.source.methods]
     parts.append(f"Input repairs: {'; '.join(repairs)}." if repairs else "The input needed no repair.")
     if accepted := [each.code for each in verification.findings if each.code in (reading.get("accept") or ())]:  # type: ignore[operator]
         parts.append(f"Checks overruled: {', '.join(dict.fromkeys(accepted))}.")

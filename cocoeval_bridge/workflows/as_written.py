@@ -1,13 +1,16 @@
 """What plain pycocotools prints on the user's own COCO files, where they needed a repair."""
 
+import os
 from dataclasses import replace
+from pathlib import Path
 
-from cocoeval_bridge.findings import Finding
-from cocoeval_bridge.options import Options
-from cocoeval_bridge.reference.official import on_files_as_they_are, workers_for
-from cocoeval_bridge.result import Result, Stats
-from cocoeval_bridge.run import Run
-from cocoeval_bridge.workflows.cache import Entry
+from cocoeval_bridge.core.findings import Finding
+from cocoeval_bridge.core.options import Options
+from cocoeval_bridge.core.result import Result
+from cocoeval_bridge.core.run import COCO_JSON, Run
+from cocoeval_bridge.core.summary import Stats, score_text
+from cocoeval_bridge.reference.cache import Entry
+from cocoeval_bridge.reference.official import on_files_as_they_are, result_of, workers_for
 
 HARMLESS = ("missing-info",)
 
@@ -16,30 +19,27 @@ def as_written(run: Run, official: Result, options: Options) -> tuple[Stats | st
     """pycocotools' summary or error (None if there is nothing to try), and the findings with that added."""
     source = run.source
     repairs = [each for each in run.findings if each.severity == "repaired" and each.code not in HARMLESS]
-    truth, results = source.ground_truth, source.predictions
-    if not (repairs and source.format == "COCO JSON" and truth and results and results.is_file()) or source.options.get(
-        "subset"
-    ):
+    if not (repairs and source.labels == COCO_JSON and source.ground_truth and source.predictions):
+        return None, run.findings
+    # In the worker, a path such as /dev/stdin would lead elsewhere.
+    truth, results = (Path(os.path.realpath(each)) for each in (source.ground_truth, source.predictions))
+    if not (truth.is_file() and results.is_file()) or source.options.get("subset"):
         return None, run.findings
 
     grid = official.grid
     with workers_for(run) as pool:
-        content = (run.task, run.sigmas, truth.read_bytes(), results.read_bytes()) if options.cache else None
+        content = (run.task, run.sigmas, truth.read_bytes(), results.read_bytes()) if options["cache"] else None
         entry = content and Entry(pool.installation(), grid, *content)
-        if entry and (known := entry.read()):
-            outcome: Result | str = Result(run.task, list(map(str, known.labels)), grid, known)
-        else:
-            outcome = on_files_as_they_are(pool, run, grid, truth, results)
-            if entry and not isinstance(outcome, str):
-                entry.write(outcome.curves)
+        known = entry.read() if entry else None
+        outcome = known or on_files_as_they_are(pool, run, grid, truth, results)
     if isinstance(outcome, str):
+        plain: Stats | str = outcome
         sentence = f"stops with {outcome.replace(str(truth), truth.name).replace(str(results), results.name)}"
     else:
-        sentence = f"prints AP {_shown(outcome.stats['AP'])}, against {_shown(official.stats['AP'])} here"
+        if entry and not known:
+            entry.write(outcome)
+        plain = stats = result_of(run, grid, outcome).stats
+        sentence = f"prints AP {score_text(stats['AP'])}, against {score_text(official.stats['AP'])} here"
     added = f" On the files as they are, plain pycocotools {sentence}."
     findings = tuple(replace(each, message=each.message + added) if each in repairs else each for each in run.findings)
-    return outcome if isinstance(outcome, str) else outcome.stats, findings
-
-
-def _shown(value: float | None) -> str:
-    return "undefined" if value is None else f"{value:.4f}"
+    return plain, findings

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from cocoeval_bridge.diff.audit.examination import Check, Examination
-from cocoeval_bridge.diff.audit.scenes import as_run
-from cocoeval_bridge.diff.candidate import Candidate
-from cocoeval_bridge.diff.witness import Witness, find_witness, witness_as_it_is
-from cocoeval_bridge.workflows.progress import Progress, silent
+from cocoeval_bridge.audit.candidate import Candidate
+from cocoeval_bridge.audit.examination import Check, Examination
+from cocoeval_bridge.audit.scenes import as_run
+from cocoeval_bridge.audit.witness import Witness, find_witness, witness_as_it_is
+from cocoeval_bridge.core.progress import Progress, silent
 
 MOST_WITNESSES = 6
 SECONDS_EACH = 4

@@ -1,7 +1,7 @@
 """Several models on one ground truth, with paired intervals for their differences."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
 from pathlib import Path
@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from cocoeval_bridge.analysis.uncertainty import Interval, Spread, resample
-from cocoeval_bridge.findings import listed, refusal
-from cocoeval_bridge.formats.folders import as_unicode
-from cocoeval_bridge.options import Options
-from cocoeval_bridge.run import Run
-from cocoeval_bridge.workflows.model_card import COSTS, ModelCard, card_beside, read_costs
-from cocoeval_bridge.workflows.progress import Progress, silent
+from cocoeval_bridge.core.file_names import as_unicode
+from cocoeval_bridge.core.findings import listed, refusal
+from cocoeval_bridge.core.options import Options
+from cocoeval_bridge.core.progress import Progress, silent
+from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.workflows.model_card import COSTS, DEFAULT_FPS, DEFAULT_WEIGHTS, ModelCard, card_beside, read_costs
 from cocoeval_bridge.workflows.verify import Verification, verify
 
 DEFAULT_REPLICATES = 1000
@@ -107,21 +107,21 @@ def model_names(runs: Sequence[Run]) -> list[str]:
     for depth in range(1, 4):
         names = ["/".join(each[-depth:]) for each in parts]
         if len(set(names)) == len(names):
-            return list(map(as_unicode, names))
-    return [f"{as_unicode(each[-1])} {number}" for number, each in enumerate(parts, 1)]
+            return names
+    return [f"{each[-1]} {number}" for number, each in enumerate(parts, 1)]
 
 
 def compare(
     runs: Mapping[str, Run],
     options: Options,
     costs: Path | None = None,
-    weights: tuple[float, float] = (0.7, 0.3),
-    target_fps: float = 30,
+    weights: tuple[float, float] = DEFAULT_WEIGHTS,
+    target_fps: float = DEFAULT_FPS,
     progress: Progress = silent,
 ) -> Comparison:
     if len(runs) < 2 or not 0 < target_fps < np.inf or not all(0 <= each < np.inf for each in weights):
         raise refusal(
-            "bad-option", "Comparing takes two or more models, a positive --target-fps and weights from 0 up."
+            "bad-option", "Comparing takes two or more models, a positive `--target-fps` and weights from 0 up."
         )
     first, *others = runs.values()
     if not all(_same_truth(first, other) for other in others):
@@ -131,15 +131,23 @@ def compare(
         given = read_costs(costs)
         if not set(given) & set(runs):
             raise refusal(
-                "bad-option", f"{costs.name} names none of the models: {listed(runs)}. Use these, or --names."
+                "bad-option", f"{costs.name} names none of the models: {listed(runs)}. Use these, or `--names`."
             )
         cards |= {name: given[name] for name in runs if name in given}
 
-    count, models, spreads = options.bootstrap or DEFAULT_REPLICATES, [], []
+    if (tuple(weights), target_fps) != (DEFAULT_WEIGHTS, DEFAULT_FPS) and not any(
+        card and card.latency_ms for card in cards.values()
+    ):
+        message = "The weights and `--target-fps` would be ignored, since no model's latency is known. Give `--costs`."
+        raise refusal("bad-option", message)
+
+    count, models, spreads = options["bootstrap"] or DEFAULT_REPLICATES, [], []
     for name, run in runs.items():
-        verification = verify(run, replace(options, bootstrap=0), progress=progress)
-        spreads.append(resample(run, verification.engine, count, options.seed, partial(progress, "bootstrap"))[0]["AP"])
-        models.append(Model(name, verification, spreads[-1].interval(), cards[name]))
+        verification = verify(run, options | {"bootstrap": 0}, progress=progress)
+        spreads.append(
+            resample(run, verification.engine, count, options["seed"], partial(progress, "bootstrap"))[0]["AP"]
+        )
+        models.append(Model(as_unicode(name), verification, spreads[-1].interval(), cards[name]))
     differences = [
         _difference(models[a], models[b], spreads[b] - spreads[a]) for a, b in combinations(range(len(runs)), 2)
     ]

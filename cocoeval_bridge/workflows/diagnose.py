@@ -8,13 +8,15 @@ import pandas as pd
 import torch
 
 from cocoeval_bridge.analysis import classes, confusion, errors, operating
-from cocoeval_bridge.analysis.outcomes import Matched
+from cocoeval_bridge.analysis.at_threshold import AtThreshold
 from cocoeval_bridge.analysis.overlap import MEASURES
 from cocoeval_bridge.analysis.reading import reading
+from cocoeval_bridge.core.boxes import to_corners
+from cocoeval_bridge.core.findings import refusal
+from cocoeval_bridge.core.result import Result
+from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.engine.evaluate import evaluate
-from cocoeval_bridge.findings import refusal
-from cocoeval_bridge.result import Result
-from cocoeval_bridge.run import Run, to_corners
+from cocoeval_bridge.tasks import TASKS
 
 FALLBACK_CONF = 0.25
 MOST_SIZES = 20
@@ -27,7 +29,7 @@ class Diagnostics:
         self, run: Run, result: Result, conf: float | None = None, iou: float = 0.5, sizes: classes.Sizes | None = None
     ) -> None:
         if not 0 < iou <= 1 or (conf is not None and not np.isfinite(conf)):
-            raise refusal("bad-option", "--iou takes one threshold above 0 and up to 1, and --conf one number.")
+            raise refusal("bad-option", "`--iou` takes one threshold above 0 and up to 1, and `--conf` one number.")
         if sizes and (
             len(sizes) > MOST_SIZES or "all" in sizes or any(not low <= high for low, high in sizes.values())
         ):
@@ -38,7 +40,7 @@ class Diagnostics:
         self._conf, self._sizes = conf, sizes
         on_grid = result.grid.iou_index(iou) is not None
         self._at_iou = result if on_grid else evaluate(run, replace(result.grid, iou=(iou,)))
-        self.matched = Matched.of(run, self._at_iou, iou)
+        self.at_threshold = AtThreshold.of(run, self._at_iou, iou)
 
     @cached_property
     def conf(self) -> float:
@@ -50,11 +52,11 @@ class Diagnostics:
     @cached_property
     def error_kinds(self) -> errors.Errors:
         """The kind of each detection's error, by the run's rows."""
-        return errors.classify(self.matched)
+        return errors.classify(self.at_threshold)
 
     @cached_property
     def _curves(self) -> list[operating.Curve]:
-        return operating.curves(self.matched)
+        return operating.curves(self.at_threshold)
 
     @cached_property
     def _sized(self) -> Result:
@@ -66,11 +68,11 @@ class Diagnostics:
 
     @cached_property
     def _error_costs(self) -> pd.DataFrame:
-        return errors.error_costs(self.matched, self.error_kinds)
+        return errors.error_costs(self.at_threshold, self.error_kinds)
 
     def per_class(self) -> pd.DataFrame:
         """Images, objects, P, R, F1, AP50, AP75, AP50-95 and AP by size."""
-        return classes.class_table(self.matched, self.result, self._sized, self.conf)
+        return classes.class_table(self.at_threshold, self.result, self._sized, self.conf)
 
     def worst_classes(self, count: int = 10) -> pd.DataFrame:
         table = self.per_class()[["objects", "P", "R", "AP50", "AP50-95"]]
@@ -96,10 +98,10 @@ class Diagnostics:
 
     def counts(self) -> pd.DataFrame:
         """TP, FP and FN by class."""
-        return operating.counts_by(self.matched, self.conf, "label")
+        return operating.counts_by(self.at_threshold, self.conf, "label")
 
     def per_image(self) -> pd.DataFrame:
-        return operating.counts_by(self.matched, self.conf, "image")
+        return operating.counts_by(self.at_threshold, self.conf, "image")
 
     def worst_image_rows(self, count: int = 10) -> list[int]:
         """The run's rows of the images with most false positives and misses."""
@@ -123,20 +125,20 @@ class Diagnostics:
 
     def overlaps(self) -> pd.DataFrame:
         """Each true positive from the confidence up, with its overlap; for boxes, by all five measures."""
-        run, outcome = self.run, self.matched.assignment
-        rows = np.flatnonzero(self.matched.above(self.conf)[0])
+        run, outcome = self.run, self.at_threshold.assignment
+        rows = np.flatnonzero(self.at_threshold.above(self.conf)[0])
         table = {
             "image": np.array(run.images.names, object)[run.detections.image[rows]],
             "class": np.array(run.classes.names, object)[run.detections.label[rows]],
             "score": run.detections.scores[rows],
         }
-        if run.task == "bbox":
+        if TASKS[run.task].only_boxes:
             boxes = [
                 torch.from_numpy(to_corners(each))
                 for each in (run.detections.boxes[rows], run.objects.boxes[outcome.object[rows]])
             ]
             table |= {name: measure(*boxes).numpy() for name, measure in MEASURES.items()}
-        table["OKS" if run.task == "keypoints" else "IoU"] = outcome.overlap[rows]
+        table[TASKS[run.task].measure] = outcome.overlap[rows]
         return pd.DataFrame(table)
 
     def reading(self) -> list[str]:

@@ -4,25 +4,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from cocoeval_bridge.options import Options
-from cocoeval_bridge.run import Run
-from cocoeval_bridge.workflows.claims import Claim, givers, stats_by_convention
+from cocoeval_bridge.core.options import Options
+from cocoeval_bridge.core.progress import Progress, silent
+from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.engine.conventions import by_name
+from cocoeval_bridge.engine.conventions.base import COCO, Convention
+from cocoeval_bridge.engine.conventions.ultralytics import DEFAULT_INPUT_SIZE, ULTRALYTICS
+from cocoeval_bridge.explain.claims import Claim, givers
+from cocoeval_bridge.explain.stages import Stage, knob_stages, saved_file_stages
 from cocoeval_bridge.workflows.model_card import card_beside
-from cocoeval_bridge.workflows.progress import Progress, silent
-from cocoeval_bridge.workflows.score import rules
+from cocoeval_bridge.workflows.score import rules, stats_by_convention
 from cocoeval_bridge.workflows.verify import Verification, verify
 
 if TYPE_CHECKING:
-    from cocoeval_bridge.diff.explain import Stage, Step
+    from cocoeval_bridge.explain.waterfall import Step
 
-DEFAULT_INPUT_SIZE = 640
 NEAR = 0.01  # how close a convention must come to a claim to be worth starting from
-TRAINER_CAUSES = (
-    "The trainer scores boxes in its letterboxed input, from 8.3.168 unclipped; the saved files are clipped "
-    "and rounded.",
-    "Its sort is unstable, so tied scores fall in an order that the saved files do not keep.",
-    "`val` measures both. Also check the release (--from ultralytics@VERSION) and max_det (--max-dets).",
-)
 OTHER_CAUSES = ("The claim may come from other weights, another split, image size or confidence cut, or other labels.",)
 
 
@@ -31,12 +28,16 @@ class Explanation:
     """claimed + remainder = start, and start + the steps = official."""
 
     verification: Verification
-    convention: str
+    rules: Convention  # the other tool's
     start: float
     steps: Sequence["Step"]
     claim: Claim | None = None
     given_by: Mapping[str, float] | None = None  # if the convention was not named: those that give the claim
     is_measured: bool = False  # the first steps come from what a validator really scored
+
+    @property
+    def convention(self) -> str:
+        return self.rules.name
 
     @property
     def official(self) -> float:
@@ -52,11 +53,8 @@ class Explanation:
             return ()
         if self.is_measured:
             return ("This validator did not score by the rules that are known for its release.",)
-        is_trainer = self.convention.startswith(("ultralytics", "yolov5"))
-        return (
-            *(TRAINER_CAUSES if is_trainer else ()),
-            *(OTHER_CAUSES if abs(self.remainder) > NEAR or not is_trainer else ()),
-        )
+        own = self.rules.saved_file_causes
+        return own if own and abs(self.remainder) <= NEAR else (*own, *OTHER_CAUSES)
 
 
 def explain(
@@ -71,20 +69,18 @@ def explain(
 ) -> Explanation:
     """From `source`'s number on the saved files. With only `claimed`, from the convention that comes closest to it."""
     claim = None if claimed is None else Claim.read("AP", claimed)
-    rules(run.task, replace(options, convention=source or "coco"))  # a wrong name is refused before the long work
-    verification = verification or verify(official_run or run, replace(options, convention="coco"), progress=progress)
-    from cocoeval_bridge.diff.explain import Stage, saved_file_stages
-
+    by_name(source or COCO.name)  # a wrong name is refused before the long work
+    verification = verification or verify(official_run or run, options | {"convention": COCO.name}, progress=progress)
     given_by = None
     if claim and source is None:
         by_convention = stats_by_convention(run, options)
         given_by = givers(claim, by_convention)
         as_ap50 = givers(replace(claim, name="AP50"), by_convention)
         near = givers(replace(claim, tolerance=NEAR), by_convention)
-        closest = min(near, key=lambda name: abs(near[name] - claim.value), default="coco")
+        closest = min(near, key=lambda name: abs(near[name] - claim.value), default=COCO.name)
         source = next(iter(given_by), closest)
         given_by |= {f"{name} as AP50": value for name, value in as_ap50.items() if name not in given_by}
-    grid, convention = rules(run.task, replace(options, convention=source or "ultralytics"))
+    grid, convention = rules(options | {"convention": source or ULTRALYTICS.name}, run.task, run.benchmark)
     stages = saved_file_stages(Stage("start", "", run, convention, grid.iou), input_size or DEFAULT_INPUT_SIZE)
     return replace(from_stages(stages, verification, claim), given_by=given_by)
 
@@ -101,11 +97,11 @@ def explanation_if_known(verification: Verification, source: str | None, claimed
     )
 
 
-def from_stages(stages: Sequence["Stage"], verification: Verification, claim: Claim | None) -> Explanation:
+def from_stages(stages: Sequence[Stage], verification: Verification, claim: Claim | None) -> Explanation:
     """Go on from the last of `stages` to the verified number."""
-    from cocoeval_bridge.diff.explain import knob_stages, waterfall
+    from cocoeval_bridge.explain.waterfall import waterfall
 
     grid = verification.official.grid
     stages = [*stages, *knob_stages(stages[-1], verification.run, grid.iou)]
-    start, steps = waterfall(stages, grid.max_dets, verification.options.device)
-    return Explanation(verification, stages[0].convention.name, start, steps, claim)
+    start, steps = waterfall(stages, grid.max_dets, verification.options["device"])
+    return Explanation(verification, stages[0].convention, start, steps, claim)

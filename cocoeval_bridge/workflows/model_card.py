@@ -4,13 +4,14 @@ from pathlib import Path
 
 import msgspec
 
-from cocoeval_bridge.findings import listed, refusal
-from cocoeval_bridge.formats.csv_text import read_csv
-from cocoeval_bridge.formats.json_text import JsonText
-from cocoeval_bridge.run import Run
+from cocoeval_bridge.core.findings import InputError, listed, refusal
+from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.formats.syntax.csv_text import read_csv
+from cocoeval_bridge.formats.syntax.json_data import JsonText
 
 FILE_NAME = "model.json"
 COSTS = ("parameters", "gflops", "size_mb", "latency_ms")
+DEFAULT_WEIGHTS, DEFAULT_FPS = (0.7, 0.3), 30.0  # of mAP and speed in a model's score, and the speed that earns it all
 SPELLINGS = {"model": "name", "params": "parameters", "latency": "latency_ms", "size": "size_mb"}
 
 
@@ -32,7 +33,11 @@ def card_beside(run: Run) -> ModelCard | None:
     if path is None or not path.is_file() or run.source.predictions != path.with_name("predictions.json"):
         return None
     text = JsonText.of_file(path)
-    return text.decode(ModelCard, "`val` writes this file.") if text.has_key("format_version") else None
+    try:
+        is_ours = "format_version" in text.decode(dict[str, text.deferred], "")  # type: ignore[name-defined]
+    except InputError:
+        return None
+    return text.decode(ModelCard, "`val` writes this file.") if is_ours else None
 
 
 def read_costs(path: Path) -> dict[str, ModelCard]:

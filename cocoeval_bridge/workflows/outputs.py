@@ -14,11 +14,11 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
-from cocoeval_bridge.files import Content, as_chunks
-from cocoeval_bridge.findings import InputError, listed, refusal
-from cocoeval_bridge.formats.coco_export import ground_truth_json, id_maps_json, results_in_parts
-from cocoeval_bridge.formats.text import MAX_TEXT_BYTES, read_bytes
-from cocoeval_bridge.run import Run
+from cocoeval_bridge.core.files import Content, as_chunks
+from cocoeval_bridge.core.findings import InputError, listed, refusal
+from cocoeval_bridge.core.limits import MAX_TEXT_BYTES
+from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.formats.syntax.text import read_bytes
 
 Files = Mapping[str, Content]  # by their paths within the folder, with forward slashes
 Manifest = dict[str, dict[str, str]]  # output -> file -> its SHA-256
@@ -40,8 +40,8 @@ def write_outputs(
         before = _read_manifest(folder)
         replaced = _outputs_replaced(folder, before, written)
         names, ours = _all_files(written.values()), _all_files(before[output] for output in replaced)
-        _check_replaceable(folder, names, ours, protected)
-        stale = [name for name in ours if name not in names and _is_removable(folder, name, ours[name], protected)]
+        stale = [name for name in ours if name not in names and _is_left_over(folder, name, protected)]
+        _check_replaceable(folder, [*names, *stale], ours, protected)
         after = {output: files for output, files in before.items() if output not in replaced} | written
         _swap(folder, workspace, list(names), stale, after)
     return [folder / name for name in names]
@@ -50,12 +50,7 @@ def write_outputs(
 def check_replaceable(folder: Path, names: Iterable[str]) -> None:
     """Refuse before long work, if one of these files is already known to be in the way."""
     with _as_refusal(folder):
-        _check_replaceable(folder, dict.fromkeys(names, ""), _all_files(_read_manifest(folder).values()), ())
-
-
-def coco_files(run: Run, with_predictions: bool = True) -> dict[str, Content]:
-    files: dict[str, Content] = {"id_maps.json": id_maps_json(run), "ground_truth.json": ground_truth_json(run)}
-    return files | ({"predictions.json": results_in_parts(run, rasterise=True)} if with_predictions else {})
+        _check_replaceable(folder, names, _all_files(_read_manifest(folder).values()), ())
 
 
 @contextmanager
@@ -66,7 +61,7 @@ def _as_refusal(folder: Path) -> Iterator[None]:
         raise _refusal(f"{folder} cannot be written to: {error.strerror or error}.") from None
 
 
-def _refusal(reason: str, remedy: str = "Choose another --out.") -> InputError:
+def _refusal(reason: str, remedy: str = "Choose another `--out`.") -> InputError:
     return refusal("bad-option", f"{reason} Nothing was written. {remedy}")
 
 
@@ -128,28 +123,26 @@ def _all_files(outputs: Iterable[dict[str, str]]) -> dict[str, str]:
     return {name: checksum for files in outputs for name, checksum in files.items()}
 
 
-def _check_replaceable(
-    folder: Path, new: Mapping[str, str], ours: Mapping[str, str], protected: Collection[str]
-) -> None:
-    """A file that exists must be as we left it, or be the same as the new one. Both map names to checksums."""
-    present = [name for name in new if os.path.lexists(folder / name)]
+def _check_replaceable(folder: Path, names: Iterable[str], ours: Mapping[str, str], protected: Collection[str]) -> None:
+    """Each of `names` that exists must be as we left it. `ours` has the checksums."""
+    present = [name for name in names if os.path.lexists(folder / name)]
     if inputs := [folder / name for name in present if os.path.realpath(folder / name) in protected]:
         raise _refusal(f"{listed(inputs)} is an input and would be overwritten.")
-    in_the_way = [name for name in present if _checksum(folder / name) not in (new[name], ours.get(name, ""))]
+    in_the_way = [name for name in present if _checksum(folder / name) != ours.get(name, "")]
     if in_the_way:
         reasons = (
             f"{folder / name} ({'edited since' if name in ours else 'not known as ours'})" for name in in_the_way
         )
-        raise _refusal(f"Files would be lost: {listed(reasons)}.", "Move them away, or choose another --out.")
+        raise _refusal(f"Files would be lost: {listed(reasons)}.", "Move them away, or choose another `--out`.")
 
 
-def _is_removable(folder: Path, name: str, checksum: str, protected: Collection[str]) -> bool:
+def _is_left_over(folder: Path, name: str, protected: Collection[str]) -> bool:
     """A file of the earlier output that the new one lacks. A manifest is data, so it cannot lead out of the folder."""
     if not os.path.lexists(folder / name):
         return False
     real = os.path.realpath(folder / name)
     is_inside = Path(real).is_relative_to(os.path.realpath(folder)) and ".." not in PurePosixPath(name).parts
-    return is_inside and not Path(name).anchor and real not in protected and _checksum(folder / name) == checksum
+    return is_inside and not Path(name).anchor and real not in protected
 
 
 def _checksum(path: Path) -> str | None:

@@ -2,26 +2,26 @@
 
 import os
 import platform
-from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
-from cocoeval_bridge.findings import refusal
-from cocoeval_bridge.formats.folders import absolute, as_unicode, on_disk
-from cocoeval_bridge.formats.json_text import JsonText
-from cocoeval_bridge.result import Result, Stats
-from cocoeval_bridge.run import Run, Shapes
+from cocoeval_bridge.core.digests import digest, image_digests
+from cocoeval_bridge.core.file_names import absolute, as_unicode, on_disk
+from cocoeval_bridge.core.findings import refusal
+from cocoeval_bridge.core.option_values import FILE
+from cocoeval_bridge.core.options import Options, declared
+from cocoeval_bridge.core.run import Run, Shapes
+from cocoeval_bridge.core.summary import Stats
+from cocoeval_bridge.formats.syntax.json_data import JsonText
 from cocoeval_bridge.version import VERSION
-from cocoeval_bridge.workflows.content import digest, image_digests
 from cocoeval_bridge.workflows.verify import Verification
 
 FORMAT_VERSION = 1
 FILE_NAME = "record.json"
-PATH_OPTIONS = ("subset", "pred_names")
+PATH_OPTIONS = [name for name, option in declared(Options).items() if option.parser is FILE]
 SHORT_DIGEST = 12
 PACKAGES = ("numpy", "torch")
 
@@ -37,7 +37,7 @@ class ClassNumbers(msgspec.Struct):
     numbers: Stats
 
 
-class Record(msgspec.Struct):
+class Record(msgspec.Struct, omit_defaults=True):
     format_version: int
     verdict: str
     scorer: str
@@ -52,12 +52,13 @@ class Record(msgspec.Struct):
     per_class: list[ClassNumbers]
     labels: Input
     predictions: Input
+    working_folder: str | None = None  # only where the data set's own paths are relative to it
 
 
 def make_record(verification: Verification, folder: Path) -> Record:
     """The record as it would stand in `folder`."""
     run, spread = verification.run, verification.uncertainty
-    options: dict[str, Any] = asdict(verification.options) | dict(run.source.options) | {"task": run.task}
+    options: dict[str, Any] = {**verification.options, **run.source.options, "task": run.task}
     options |= {name: _portable(options[name], folder) for name in PATH_OPTIONS}
     options = msgspec.json.decode(msgspec.json.encode(options))
     return Record(
@@ -81,9 +82,10 @@ def make_record(verification: Verification, folder: Path) -> Record:
             **{name: version(name) for name in PACKAGES},
         },
         intervals=spread.summary if spread else None,
-        per_class=class_numbers(verification.official),
+        per_class=[ClassNumbers(*row) for row in verification.official.class_rows()],
         labels=describe(run, run.objects, _portable(run.source.ground_truth, folder)),
         predictions=describe(run, run.detections, _portable(run.source.predictions, folder)),
+        working_folder=_portable(run.source.working_folder, folder),
     )
 
 
@@ -92,7 +94,7 @@ def record_json(record: Record) -> bytes:
 
 
 def read_record(path: Path) -> Record:
-    text, remedy = JsonText.of_file(path), "`verify --out` writes a record."
+    text, remedy = JsonText.of_file(path), "`verify` writes a record into its output folder."
     written = text.decode(dict[str, Any], remedy).get("format_version")
     if written != FORMAT_VERSION:
         problem = (
@@ -119,16 +121,6 @@ def describe(run: Run, shapes: Shapes, path: str | None) -> Input:
     return Input(path, digest(listing, digests), by_image)
 
 
-def class_numbers(result: Result) -> list[ClassNumbers]:
-    columns = result.class_stats()
-    return [
-        ClassNumbers(
-            name, {key: None if np.isnan(values[row]) else float(values[row]) for key, values in columns.items()}
-        )
-        for row, name in enumerate(result.classes)
-    ]
-
-
 def resolved(written: str, folder: Path) -> Path:
     return on_disk(Path.home(), written[2:]) if written.startswith("~/") else absolute(on_disk(_real(folder), written))
 
@@ -151,8 +143,12 @@ def _portable(path: Path | None, folder: Path) -> str | None:
     """Relative to the record; or to the home folder, where the way there would spell out the user's name."""
     if path is None:
         return None
-    path, folder, home = absolute(path), _real(folder), _real(Path.home())
-    path = _real(path.parent) / path.name
+    # Links are followed only in the part of the path that the record shares, which is spelled as `..`. Further on they
+    # stay, since a data set in a linked folder finds its other files from there.
+    path = absolute(path)
+    shared = next((each for each in (absolute(folder), *absolute(folder).parents) if path.is_relative_to(each)), None)
+    path = _real(shared) / path.relative_to(shared) if shared else path
+    folder, home = _real(folder), _real(Path.home())
     if path.is_relative_to(home) and not folder.is_relative_to(home) and home != Path(home.anchor):
         return as_unicode(f"~/{path.relative_to(home).as_posix()}")
     try:

@@ -1,23 +1,23 @@
 """Recomputing a record, and saying what changed."""
 
-import re
+import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
+from cocoeval_bridge.core.findings import listed, refusal
+from cocoeval_bridge.core.options import Function, Options, checked, declared, part
+from cocoeval_bridge.core.progress import Progress, silent
 from cocoeval_bridge.diff.cells import distinguishable, gap
-from cocoeval_bridge.findings import listed, refusal
-from cocoeval_bridge.formats.load import load_run
-from cocoeval_bridge.options import READING, Options
+from cocoeval_bridge.loading.load import load_run
 from cocoeval_bridge.workflows import record as records
-from cocoeval_bridge.workflows.progress import Progress, silent
 from cocoeval_bridge.workflows.record import Input, Record
-from cocoeval_bridge.workflows.score import rules
+from cocoeval_bridge.workflows.score import by_official_rules, rules
 from cocoeval_bridge.workflows.verify import Verification, verify
 
 TOLERANCE = 1e-12  # NumPy may sum a mean in another order on another machine
-REPEATED = (*READING, "max_dets", "iou", "class_agnostic", "convention", "reference", "bootstrap", "seed")
+NOT_REPEATED = ("device", "cache", "expect", *declared(Function))  # they change no number of the record
 
 
 class Change(NamedTuple):
@@ -50,22 +50,14 @@ def reproduce(
     path: Path, ground_truth: Path | None = None, predictions: Path | None = None, progress: Progress = silent
 ) -> Reproduction:
     """Recompute without the cache. A candidate that the record names is not run: a record is data."""
-    path = path / records.FILE_NAME if path.is_dir() else path
+    path = path / records.FILE_NAME if os.path.isdir(path) else path  # noqa: PTH112 - Path raises on impossible names
     record, folder = records.read_record(path), path.parent
-    given: dict[str, Any] = {name: record.options.get(name) for name in REPEATED}
-    given |= {name: records.resolved(str(given[name]), folder) for name in records.PATH_OPTIONS if given[name]}
-    options = replace(Options.of(given), cache=False)
-    inputs = [
-        own or _located(each, folder)
-        for own, each in ((ground_truth, record.labels), (predictions, record.predictions))
-    ]
-    run = load_run(inputs[0], inputs[1], options)
-    # Release 0.1.0 also recorded --no-crowds where there was no candidate, and it had no effect there.
-    if record.options.get("crowds") is False and not re.fullmatch(r"the (engine|\S+ convention)", record.scorer):
+    options = _options_to_repeat(record, folder)
+    inputs = ground_truth or _located(record.labels, folder), predictions or _located(record.predictions, folder)
+    run = load_run(*inputs, options, records.resolved(record.working_folder, folder) if record.working_folder else None)
+    if _left_crowds_out(record):
         run = run.without_crowds()
-    verification = verify(
-        run, replace(options, convention="coco", iou=rules(run.task, options)[0].iou), progress=progress
-    )
+    verification = verify(run, by_official_rules(options, rules(options, run.task)[0]), progress=progress)
 
     now = records.make_record(verification, folder)
     changes = [
@@ -84,10 +76,23 @@ def reproduce(
     return Reproduction(record, verification, changes, versions)
 
 
+def _options_to_repeat(record: Record, folder: Path) -> Options:
+    given = {name: value for name, value in part(record.options, Options).items() if name not in NOT_REPEATED}
+    given |= {name: records.resolved(str(given[name]), folder) for name in records.PATH_OPTIONS if given.get(name)}
+    return checked(given | {"cache": False})
+
+
+def _left_crowds_out(record: Record) -> bool:
+    """Release 0.1.0 also recorded --no-crowds where there was no candidate, though it had no effect there."""
+    own_scorers = ("the engine", f"the {str(record.options.get('convention')).strip().lower()} convention")
+    was_ignored = record.versions.get("cocoeval-bridge") == "0.1.0" and record.scorer in own_scorers
+    return record.options.get("crowds") is False and not was_ignored
+
+
 def _located(recorded: Input, folder: Path) -> Path:
     if recorded.path is None or not records.resolved(recorded.path, folder).exists():
         where = "was given in memory" if recorded.path is None else f"is not at {recorded.path} from the record"
-        raise refusal("missing-file", f"An input {where}. Say where it is with --gt and --pred.")
+        raise refusal("missing-file", f"An input {where}. Say where it is with `--gt` and `--pred`.")
     return records.resolved(recorded.path, folder)
 
 

@@ -1,25 +1,55 @@
 """Scoring with the engine. It is imported late everywhere here, so that pycocotools is at work before torch loads."""
 
 from dataclasses import replace
+from functools import partial
 
-from cocoeval_bridge.engine.conventions import Convention, by_name
-from cocoeval_bridge.findings import Finding, InputError, counted, finding
-from cocoeval_bridge.options import Options
-from cocoeval_bridge.result import NO_CAP, Grid, Result
-from cocoeval_bridge.run import Run, Task, box_area
+import numpy as np
+
+from cocoeval_bridge.benchmarks import chosen_grid
+from cocoeval_bridge.core.boxes import box_area
+from cocoeval_bridge.core.findings import Finding, InputError, counted, finding
+from cocoeval_bridge.core.grid import NO_CAP, Grid
+from cocoeval_bridge.core.options import Options, refuse_ignored
+from cocoeval_bridge.core.result import Result
+from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.core.summary import Stats
+from cocoeval_bridge.engine.conventions import ALL_NAMES, by_name
+from cocoeval_bridge.engine.conventions.base import COCO, Convention
+from cocoeval_bridge.tasks import TASKS
 
 
-def rules(task: Task, options: Options) -> tuple[Grid, Convention]:
+def rules(options: Options, task: str, benchmark: str = "coco") -> tuple[Grid, Convention]:
     """The grid and convention that the options ask for."""
-    convention, grid = by_name(options.convention), options.grid(task)
-    convention = replace(convention, image_cap=max(convention.image_cap, grid.max_dets[-1]))
-    return replace(grid, iou=options.iou or convention.iou or grid.iou), convention
+    convention, grid = by_name(options["convention"]), chosen_grid(options, task, benchmark)
+    if convention.iou and not options["iou"]:
+        grid = replace(grid, iou=convention.iou)
+    return grid, replace(convention, image_cap=max(convention.image_cap, grid.max_dets[-1]))
+
+
+def by_official_rules(options: Options, grid: Grid) -> Options:
+    """The same options with COCO's rules in place of a convention's, at `grid`'s thresholds."""
+    return options | {"convention": COCO.name, "iou": grid.iou}
+
+
+def refuse_unused_caps(options: Options) -> None:
+    """For the engine alone. Beside pycocotools, the caps always have a use."""
+    convention, highest = by_name(options["convention"]), np.max(options["max_dets"] or 0)
+    if convention.cap == "none":
+        refuse_ignored(options, {"max_dets": f"{convention.name} has no cap"})
+    elif convention.cap == "image" and highest < convention.image_cap:
+        reason = f"{convention.name} keeps {convention.image_cap} detections an image, which it can only raise"
+        refuse_ignored(options, {"max_dets": reason})
 
 
 def score(run: Run, options: Options) -> Result:
     from cocoeval_bridge.engine.evaluate import evaluate
 
-    return evaluate(run, *rules(run.task, options), options.device)
+    result = evaluate(run, *rules(options, run.task, run.benchmark), options["device"])
+    return replace(result, list_findings=partial(_all_findings, run, result, options))
+
+
+def stats_by_convention(run: Run, options: Options) -> dict[str, Stats]:
+    return {name: score(run, options | {"convention": name}).stats for name in ALL_NAMES}
 
 
 def require_number(run: Run, result: Result) -> None:
@@ -35,6 +65,17 @@ def require_number(run: Run, result: Result) -> None:
         raise InputError([*run.findings, finding("no-objects", message)])
 
 
+def stats_sized_otherwise(run: Run, options: Options) -> Stats:
+    """The summary if mask or keypoint results were sized the other way: by their `bbox`, or else by their own shape."""
+    found = run.detections
+    area = TASKS[run.task].own_area(found) if run.source.result_boxes == "size them" else box_area(found.boxes)
+    return score(replace(run, detections=replace(found, area=area)), options).stats
+
+
+def _all_findings(run: Run, result: Result, options: Options) -> list[Finding]:
+    return [*run.findings, *scoring_notes(run, result, options)]
+
+
 def scoring_notes(run: Run, result: Result, options: Options) -> list[Finding]:
     """The notes that take a second scoring to make."""
     return [*_cap_note(run, result, options), *_box_size_note(run, result, options)]
@@ -42,9 +83,9 @@ def scoring_notes(run: Run, result: Result, options: Options) -> list[Finding]:
 
 def _cap_note(run: Run, result: Result, options: Options) -> list[Finding]:
     from cocoeval_bridge.engine.evaluate import evaluate
-    from cocoeval_bridge.engine.pairs import TooManyPairs
+    from cocoeval_bridge.engine.overlaps.pairs import TooManyPairs
 
-    grid, convention = rules(run.task, options)
+    grid, convention = rules(options, run.task, run.benchmark)
     matches = result.matches
     assert matches is not None
     cut = len(run.detections) - int((matches.rank < result.grid.max_dets[-1]).sum())
@@ -53,7 +94,7 @@ def _cap_note(run: Run, result: Result, options: Options) -> list[Finding]:
     cap = f"{grid.max_dets[-1]} an image and class" if convention.cap == "class" else f"{convention.image_cap} an image"
     uncapped = replace(grid, max_dets=(NO_CAP,)), replace(convention, cap="none", by_size=False)
     try:
-        free = evaluate(run, *uncapped, options.device, patient=False)
+        free = evaluate(run, *uncapped, options["device"], patient=False)
     except TooManyPairs:
         message = (
             f"The cap of {cap} cuts {counted(cut, 'detection')}. So many boxes overlap each other that what this costs "
@@ -67,17 +108,10 @@ def _cap_note(run: Run, result: Result, options: Options) -> list[Finding]:
     change = (free.stats["AP"] or 0) - result.stats["AP"]
     message = (
         f"The cap of {cap} cuts {counted(cut, 'detection')}, with {counted(lost, 'real match')} among them. "
-        "With no cap, "
-        f"AP would be {free.stats['AP']:.4f} ({change:+.2g}). --max-dets raises the cap; say so if you publish with it."
+        f"With no cap, AP would be {free.stats['AP']:.4f} ({change:+.2g}). --max-dets raises the cap; say so if you "
+        "publish with it."
     )
     return [finding("cap-cuts-matches", message)]
-
-
-def stats_sized_otherwise(run: Run, options: Options) -> dict[str, float | None]:
-    """The summary if mask or keypoint results were sized the other way: by their `bbox`, or else by their mask."""
-    found = run.detections
-    area = found.masks.runs.area if found.masks and run.source.result_boxes == "size them" else box_area(found.boxes)
-    return score(replace(run, detections=replace(found, area=area)), options).stats
 
 
 def _box_size_note(run: Run, result: Result, options: Options) -> list[Finding]:

@@ -6,26 +6,39 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from cocoeval_bridge.diff.answer import compare_answer
-from cocoeval_bridge.diff.candidate import Call, Candidate, as_corners_give_it
+from cocoeval_bridge.audit.answer import compare_answer
+from cocoeval_bridge.audit.candidate import Call, Candidate, as_corners_give_it
+from cocoeval_bridge.benchmarks import official_grid, statistics
+from cocoeval_bridge.core.digests import run_digest
+from cocoeval_bridge.core.findings import Finding, counted, refusal
+from cocoeval_bridge.core.grid import Grid
+from cocoeval_bridge.core.option_values import claims_in
+from cocoeval_bridge.core.options import Function, Options, declared, refuse_ignored
+from cocoeval_bridge.core.progress import Progress, TaskProgress, silent
+from cocoeval_bridge.core.result import Result
+from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.core.summary import Statistic, Stats
 from cocoeval_bridge.diff.cells import Diff, compare_ap, compare_arrays
-from cocoeval_bridge.findings import Finding, counted, refusal
-from cocoeval_bridge.options import CANDIDATE, Options
-from cocoeval_bridge.reference.official import start, workers_for
-from cocoeval_bridge.result import Grid, Result, Statistic, Stats, statistics
-from cocoeval_bridge.run import Run
+from cocoeval_bridge.engine.conventions.base import Convention
+from cocoeval_bridge.explain.claims import CheckedClaim, Claim, givers, read_claims
+from cocoeval_bridge.reference.cache import Entry
+from cocoeval_bridge.reference.official import result_of, start, workers_for
+from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.workflows.as_written import as_written
-from cocoeval_bridge.workflows.cache import Entry
-from cocoeval_bridge.workflows.claims import CheckedClaim, check_claims, read_claims
-from cocoeval_bridge.workflows.content import run_digest
-from cocoeval_bridge.workflows.progress import Progress, silent
-from cocoeval_bridge.workflows.score import require_number, rules, score, scoring_notes
+from cocoeval_bridge.workflows.score import (
+    by_official_rules,
+    require_number,
+    rules,
+    score,
+    scoring_notes,
+    stats_by_convention,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from cocoeval_bridge.analysis.uncertainty import Uncertainty
-    from cocoeval_bridge.diff.witness import Witness
+    from cocoeval_bridge.audit.witness import Witness
 
 SHOWN = 10
 
@@ -36,6 +49,7 @@ class Verification:
     options: Options
     official: Result
     engine: Result  # by COCO's rules or the chosen convention, also when a candidate was compared
+    convention: Convention
     scorer: str  # what was compared with pycocotools
     scorer_stats: Stats
     diff: Diff
@@ -69,21 +83,23 @@ class Verification:
     @property
     def first_line(self) -> float | None:
         """pycocotools' own first number, which it takes at COCO's cap whatever the caps are."""
-        return self.official.mean(Statistic(False, cap=Grid.official(self.run.task).max_dets[-1]))
+        return self.official.mean(Statistic(False, cap=official_grid(self.run.task, self.run.benchmark).max_dets[-1]))
 
     @property
     def compared(self) -> Result:
         """pycocotools' side of the comparison."""
         return self.on_corners or self.official
 
-    def matched(self) -> Result:
+    def official_matching(self) -> Result:
         """The engine's result by COCO's rules, whose matches lie behind the official numbers."""
-        is_coco = self.engine.convention == "coco"
-        return (
-            self.engine
-            if is_coco
-            else score(self.run, replace(self.options, convention="coco", iou=self.official.grid.iou))
-        )
+        if self.convention.is_official:
+            return self.engine
+        return score(self.run, by_official_rules(self.options, self.official.grid))
+
+    @property
+    def is_of_engine(self) -> bool:
+        """What was compared with pycocotools is the engine by COCO's rules, not a convention or a candidate."""
+        return self.convention.is_official and not self.candidate
 
     def headline(self) -> str:
         diff, other = self.diff, f"{self.scorer} and pycocotools {self.pycocotools_version}"
@@ -92,7 +108,7 @@ class Verification:
                 f"{other} differ in {diff.differing:,} of {counted(diff.compared, 'cell')}, by up to "
                 f"{diff.max_abs_diff:.3g}"
             )
-        closeness = f"within {self.options.atol:g}" if self.candidate else "equal"
+        closeness = f"within {self.options['atol']:g}" if self.candidate else "equal"
         return f"{other} are {closeness} in {'the 1 cell' if diff.compared == 1 else f'all {diff.compared:,} cells'}"
 
     def disagreements(self) -> "pd.DataFrame":
@@ -122,18 +138,10 @@ def verify(
 
     A candidate that returns no per-class numbers is given the classes apart if it disagrees, or if `every_class`.
     """
-    if candidate:
-        if options.convention != "coco" or options.class_agnostic:
-            raise refusal(
-                "bad-option", "A candidate is compared by COCO's rules, class by class. Drop the other option."
-            )
-        run = candidate.fitted(run)
-    elif unused := [name for name in CANDIDATE if getattr(options, name) != getattr(Options(), name)]:
-        raise refusal("bad-option", f"{unused[0]} describes a candidate function, and none is given.")
-    if options.class_agnostic and run.task == "keypoints":
-        raise refusal("bad-option", "COCOeval matches no keypoints when classes are ignored. `score` can do it.")
-    grid, convention = rules(run.task, options)
-    claims = read_claims(options.expect, list(statistics(run.task, grid)))
+    grid, convention = rules(options, run.task, run.benchmark)
+    _check_combination(run, options, convention, candidate)
+    run = candidate.fitted(run) if candidate else run
+    claims = read_claims(claims_in(options["expect"]), list(statistics(run.task, grid, run.benchmark)))
     with _official(run, grid, options) as pending:
         from cocoeval_bridge.engine.threads import engine_work
 
@@ -147,29 +155,44 @@ def verify(
 
     require_number(run, official)
     plain, findings = as_written(run, official, options)
-    is_coco = convention.name == "coco"
     verification = Verification(
-        run,
-        options,
-        official,
-        engine,
-        "the engine" if is_coco else f"the {convention.name} convention",
-        engine.stats,
-        compare_arrays(official, engine) if is_coco else compare_ap(official, engine),
-        (*findings, *notes),
-        pending.cached,
-        pending.version,
-        plain,
-        check_claims(claims, official.stats, run, options),
+        run=run,
+        options=options,
+        official=official,
+        engine=engine,
+        convention=convention,
+        scorer="the engine" if convention.is_official else f"the {convention.name} convention",
+        scorer_stats=engine.stats,
+        diff=compare_arrays(official, engine) if convention.is_official else compare_ap(official, engine),
+        findings=(*findings, *notes),
+        cached=pending.cached,
+        pycocotools_version=pending.version,
+        as_written=plain,
+        claims=_checked_claims(claims, official.stats, run, options),
     )
-    if options.bootstrap:
+    if options["bootstrap"]:
         from cocoeval_bridge.analysis.uncertainty import uncertainty
 
         spread = uncertainty(
-            run, verification.matched(), options.bootstrap, options.seed, partial(progress, "bootstrap")
+            run, verification.official_matching(), options["bootstrap"], options["seed"], partial(progress, "bootstrap")
         )
         verification = replace(verification, uncertainty=spread)
     return _with_candidate(verification, candidate, call, progress, every_class) if candidate and call else verification
+
+
+def _check_combination(run: Run, options: Options, convention: Convention, candidate: Candidate | None) -> None:
+    if not candidate:
+        refuse_ignored(options, dict.fromkeys(declared(Function), "it describes a candidate and none is given"))
+    elif not convention.is_official or options["class_agnostic"]:
+        raise refusal("bad-option", "A candidate is compared by COCO's rules, class by class. Drop the other option.")
+    if options["class_agnostic"] and not (task := TASKS[run.task]).reference_pools_classes:
+        raise refusal("bad-option", f"COCOeval matches no {task.plural} when classes are ignored. `score` can do it.")
+
+
+def _checked_claims(claims: Sequence[Claim], official: Stats, run: Run, options: Options) -> list[CheckedClaim]:
+    failing = [claim for claim in claims if not claim.fits(official[claim.name])]
+    others = stats_by_convention(run, options) if failing else {}
+    return [CheckedClaim(each, official[each.name], givers(each, others) if each in failing else {}) for each in claims]
 
 
 class _Pending(NamedTuple):
@@ -177,22 +200,22 @@ class _Pending(NamedTuple):
 
     version: str
     cached: bool
-    finish: Callable[[Callable[[float], None]], Result]
+    finish: Callable[[TaskProgress], Result]
 
 
 @contextmanager
 def _official(run: Run, grid: Grid, options: Options) -> Iterator[_Pending]:
     with workers_for(run) as pool:
-        content = options.cache and run_digest(run)
+        content = options["cache"] and run_digest(run)
         pycocotools = pool.installation()
-        entry = Entry(pycocotools, grid, options.reference, content) if content else None
+        entry = Entry(pycocotools, grid, options["reference"], content) if content else None
         if entry and (known := entry.read()):
-            result = Result(run.task, grid.class_names(run.classes.names), grid, known)
+            result = result_of(run, grid, known)
             yield _Pending(pycocotools.version, True, lambda _: result)
             return
-        finish = start(pool, run, grid, options.reference)
+        finish = start(pool, run, grid, options["reference"])
 
-        def finish_and_keep(report: Callable[[float], None]) -> Result:
+        def finish_and_keep(report: TaskProgress) -> Result:
             result = finish(report)
             if entry:
                 entry.write(result.curves)
@@ -217,12 +240,12 @@ def _on_corners(verification: Verification, given: Run, progress: Progress) -> R
 def _with_candidate(
     verification: Verification, candidate: Candidate, call: Call, progress: Progress, every_class: bool
 ) -> Verification:
-    from cocoeval_bridge.diff.witness import classes_apart, find_witness
+    from cocoeval_bridge.audit.witness import classes_apart, find_witness
 
     run, answer, witness = as_corners_give_it(verification.run), call.answer, None
     assert answer is not None
     expected = _on_corners(verification, run, progress)
-    diff = compare_answer(expected, answer, candidate.options.atol)
+    diff = compare_answer(expected, answer, candidate.options["atol"])
     if (diff.differing or every_class) and not answer.has_classes:
         diff += classes_apart(candidate, run, expected)
     if diff.differing:

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import cocoeval_bridge as cb
+from cocoeval_bridge.core.options import checked
 from devtools import peers
 from devtools.measure import PRODUCT, best_of, heading, process, row
 from devtools.workloads import SHAPES, coco_files, yolo_folder
@@ -134,8 +135,7 @@ def streaming(names, seed):
     import torch
     from torchmetrics.detection import MeanAveragePrecision
 
-    from cocoeval_bridge.diff.candidate import Candidate
-    from cocoeval_bridge.options import Options
+    from cocoeval_bridge.audit.candidate import Candidate
 
     heading(
         "`Evaluator`: updates of 16 images, then compute",
@@ -146,7 +146,7 @@ def streaming(names, seed):
     )
     for name in names or ("tiny", "coco", "dense"):
         kept, caps = [], list(SHAPES[name].max_dets)
-        Candidate(lambda *sides, kept=kept: kept.extend(sides) or 0, "", Options())(cb.load(*coco_files(name, seed)))
+        Candidate(lambda *sides, kept=kept: kept.extend(sides) or 0, "", checked({}))(cb.load(*coco_files(name, seed)))
         found, objects = (
             [
                 {key: each.float() if each.dtype == torch.float64 else each for key, each in image.items()}

@@ -6,9 +6,9 @@ from importlib.metadata import version
 import numpy as np
 
 import cocoeval_bridge as cb
-from cocoeval_bridge.diff.candidate import Candidate
-from cocoeval_bridge.integrations.adapters import ultralytics
-from cocoeval_bridge.options import Options
+from cocoeval_bridge.audit.adapters import ultralytics
+from cocoeval_bridge.audit.candidate import Candidate
+from cocoeval_bridge.core.options import checked
 from devtools.workloads import Shape, as_coco
 
 SHAPES = (Shape(40, 6, 7, 60), Shape(12, 2, 60, 200, side=150, even=True), Shape(30, 20, 3, 9))
@@ -27,7 +27,7 @@ def largest_gap(seed, convention):
     """Over each class's AP at each threshold, and P, R and F1, on one generated run."""
     truth, results = as_coco(SHAPES[seed % len(SHAPES)], seed)
     run, answers = cb.load(truth, with_distinct_scores(results)), []
-    call = Candidate(lambda *sides: answers.append(ultralytics(*sides)) or 0, "", Options())(run)
+    call = Candidate(lambda *sides: answers.append(ultralytics(*sides)) or 0, "", checked({}))(run)
     assert not call.fault, call.fault
     (theirs,), ours = answers, cb.score(run, convention=convention)
     table = ours.ap[..., 0, -1].T

@@ -12,8 +12,8 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
 
-from cocoeval_bridge.files import Content
-from cocoeval_bridge.process_state import warnings_ignored
+from cocoeval_bridge.core.files import Content
+from cocoeval_bridge.core.process_state import warnings_ignored
 from cocoeval_bridge.report.text import printable, shortened
 
 # Okabe and Ito's palette.

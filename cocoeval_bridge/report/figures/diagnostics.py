@@ -7,8 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
+from cocoeval_bridge.core.ragged import Floats
 from cocoeval_bridge.report.figures.canvas import BLUE, FAINT, INK, label, legend, new_figure, series_style
-from cocoeval_bridge.segments import Floats
+from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.workflows.diagnose import Diagnostics
 
 MOST_NAMED_CURVES = 12
@@ -17,7 +18,7 @@ MOST_CONFUSED = 24
 
 
 def _at(diagnostics: Diagnostics) -> str:
-    return f"{'OKS' if diagnostics.run.task == 'keypoints' else 'IoU'} {diagnostics.iou:g}"
+    return f"{TASKS[diagnostics.run.task].measure} {diagnostics.iou:g}"
 
 
 def _draw_curves(axes: Axes, x: Floats, by_class: Floats, overall: Floats) -> list[Any]:

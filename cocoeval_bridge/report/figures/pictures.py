@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
@@ -16,10 +15,13 @@ from PIL import Image, ImageOps
 
 from cocoeval_bridge.analysis.errors import POORLY_PLACED
 from cocoeval_bridge.analysis.overlap import MEASURES
+from cocoeval_bridge.audit.witness import Witness
+from cocoeval_bridge.core.boxes import from_corners
+from cocoeval_bridge.core.file_names import base_name, on_disk
+from cocoeval_bridge.core.ragged import Floats, Ints
+from cocoeval_bridge.core.run import Run, Shapes
 from cocoeval_bridge.diff.cells import distinguishable
-from cocoeval_bridge.diff.witness import Witness
-from cocoeval_bridge.formats.folders import base_name, on_disk
-from cocoeval_bridge.formats.image_join import NameIndex
+from cocoeval_bridge.loading.image_join import NameIndex
 from cocoeval_bridge.report.figures.canvas import (
     BLUE,
     FAINT,
@@ -32,8 +34,7 @@ from cocoeval_bridge.report.figures.canvas import (
     legend,
     new_figure,
 )
-from cocoeval_bridge.run import Run, Shapes, from_corners
-from cocoeval_bridge.segments import Floats, Ints
+from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.workflows.diagnose import Diagnostics
 
 KINDS: dict[str, tuple[str, Any]] = {
@@ -72,7 +73,7 @@ def overlay(diagnostics: Diagnostics, image: int | str, images: str | Path | Non
     rows = [image] if isinstance(image, int) else NameIndex(run.images.names).find(image)
     if len(rows) != 1:
         raise ValueError(f"{image!r} is not exactly one image of the run")
-    row, (hits, false, missed) = rows[0], diagnostics.matched.above(diagnostics.conf)
+    row, (hits, false, missed) = rows[0], diagnostics.at_threshold.above(diagnostics.conf)
     misplaced = diagnostics.error_kinds.kind == POORLY_PLACED
     layers = zip(
         KINDS, [run.detections] * 3 + [run.objects], (hits, false & ~misplaced, false & misplaced, missed), strict=True
@@ -82,6 +83,7 @@ def overlay(diagnostics: Diagnostics, image: int | str, images: str | Path | Non
         axis=0, initial=1
     )
     width, height = run.images.sizes[row] if run.images.sizes[row].all() else reach
+    size = int(width), int(height)
     picture = open_picture(run, row, Path(images) if images else None)
 
     title = label(base_name(run.images.names[row])) + ("" if picture else " (picture not found)")
@@ -92,7 +94,8 @@ def overlay(diagnostics: Diagnostics, image: int | str, images: str | Path | Non
         labelled = sum(len(own) for kind, _, own in chosen if kind != "true positive") <= MOST_LABELS
         for kind, shapes, own in chosen:
             texts = [names[key] for key in shapes.label[own].tolist()] if labelled and kind != "true positive" else []
-            _draw(axes, shapes, own[:MOST_SHAPES], texts, *KINDS[kind], (int(width), int(height)))
+            _draw_boxes(axes, shapes, own[:MOST_SHAPES], texts, *KINDS[kind])
+            TASKS[run.task].draw(axes, shapes, own[:MOST_SHAPES], KINDS[kind][0], size, max(size) // LONGEST_SIDE + 1)
         axes.set(xlim=(0, width), ylim=(height, 0), title=title)
         axes.set_axis_off()
         handles = [Line2D([], [], color=colour, linestyle=style, linewidth=2) for colour, style in KINDS.values()]
@@ -109,9 +112,7 @@ def overlay(diagnostics: Diagnostics, image: int | str, images: str | Path | Non
     return figure
 
 
-def _draw(
-    axes: Axes, shapes: Shapes, rows: Ints, texts: Sequence[str], colour: str, style: str, size: tuple[int, int]
-) -> None:
+def _draw_boxes(axes: Axes, shapes: Shapes, rows: Ints, texts: Sequence[str], colour: str, style: str) -> None:
     for box in shapes.boxes[rows]:
         _rectangle(axes, box, edgecolor=colour, linestyle=style, linewidth=1.4, fill=False, path_effects=OUTLINED)
     for box, text in zip(shapes.boxes[rows], texts, strict=False):
@@ -119,14 +120,6 @@ def _draw(
         axes.text(
             max(box[0], 0), max(box[1], 0), text, fontsize=6, va="top", bbox=background, clip_on=True, in_layout=False
         )
-    if shapes.masks and len(rows):
-        step = max(size) // LONGEST_SIDE + 1
-        covered = np.any([shapes.masks.runs.bitmap(row, *size)[::step, ::step].copy() for row in rows], axis=0)
-        axes.imshow(covered[..., None] * np.array(to_rgba(colour, 0.4)), extent=(0, size[0], size[1], 0))
-    if shapes.keypoints is not None:
-        points = shapes.keypoints[rows].reshape(-1, 3)
-        x, y = points[points[:, 2] > 0, :2].T
-        axes.scatter(x, y, s=9, color=colour, edgecolors="black", linewidths=0.3)
 
 
 def _rectangle(axes: Axes, box: Floats, **style: Any) -> Rectangle:

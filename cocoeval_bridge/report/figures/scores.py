@@ -3,11 +3,11 @@
 import numpy as np
 from matplotlib.figure import Figure
 
+from cocoeval_bridge.core.ragged import Bools, Ints
+from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.report.figures.canvas import BLUE, FAINT, INK, SKY, VERMILION, label, new_figure
 from cocoeval_bridge.report.text import signed
 from cocoeval_bridge.report.wording import waterfall_rows
-from cocoeval_bridge.result import Result
-from cocoeval_bridge.segments import Bools, Ints
 from cocoeval_bridge.workflows.explain import Explanation
 from cocoeval_bridge.workflows.verify import Verification
 

@@ -1,0 +1,187 @@
+"""Putting a function through the rules and through random runs, and telling causes from their side effects."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+import numpy as np
+
+from cocoeval_bridge.audit.answer import UnreadableAnswer, compare_answer
+from cocoeval_bridge.audit.candidate import Call, Candidate, Fault
+from cocoeval_bridge.audit.rules import RULES, SIZED, Rule, alike
+from cocoeval_bridge.audit.scenes import Scene, as_run, random_scene
+from cocoeval_bridge.core.grid import COCO_IOUS, Grid
+from cocoeval_bridge.core.result import Result
+from cocoeval_bridge.diff.cells import Disagreement
+from cocoeval_bridge.engine.conventions import ALL_NAMES, by_name
+from cocoeval_bridge.reference.official import official_result
+
+RANDOM_RUNS = 36
+RANDOM = Rule(
+    "random-runs", "differs from pycocotools on a random run",
+    "The smallest input that shows it should point at the cause.",
+    (), is_mistake=False,
+)  # fmt: skip
+NO_VALUE = Fault(UnreadableAnswer, "returned NaN or -1 where there is an object to find")
+BASIC = ("perfect-hit",)
+# What the other evaluators leave open, or leave to the detector.
+UNSPECIFIED = (
+    "unstable-ties",
+    "no-cap",
+    "cap-per-image",
+    "strict-threshold",
+    "float32-grids",
+    "iou-tie",
+    "input-order",
+)
+
+
+@dataclass(frozen=True)
+class Check:
+    rule: Rule
+    passed: bool
+    failure: Disagreement | Fault | None = None
+    scene: Scene | None = None  # the one that failed
+    side_effect_of: tuple[str, ...] = ()
+    may_want_numpy: bool = False  # it was given tensors, and raised what a NumPy function would
+
+    @property
+    def name(self) -> str:
+        return self.rule.name
+
+    @property
+    def is_fault(self) -> bool:
+        """The function raised, gave no number or changed its arguments."""
+        return isinstance(self.failure, Fault)
+
+    @property
+    def observed(self) -> str:
+        """Both values, or the function's fault."""
+        return f"the function {self.failure}" if self.is_fault else str(self.failure or "")
+
+    def __str__(self) -> str:
+        if self.passed:
+            return f"{self.name}: passed"
+        if self.side_effect_of:
+            return (
+                f"{self.name}: {self.observed}. Probably a side effect of {', '.join(self.side_effect_of)}; "
+                "fix that first."
+            )
+        if self.is_fault:
+            hint = " If it takes NumPy arrays, pass `--numpy`." if self.may_want_numpy else ""
+            return f"{self.name}: {self.observed}.{hint}"
+        kind = f" That is legitimate, but not COCO: compare {self.rule.convention}." if self.rule.convention else ""
+        return f"{self.name}: the function {self.rule.broken}.{kind}\nSeen: {self.observed}.\nFix: {self.rule.fix}"
+
+
+def rules_for(crowds: bool) -> list[Rule]:
+    """Every check, in order; without those that need crowds for a function that does not claim them."""
+    return [*(rule for rule in RULES if crowds or not _has_crowd(*rule.scenes)), RANDOM]
+
+
+class Examination:
+    """Calls the function once for each scene, when a check first needs it."""
+
+    def __init__(self, candidate: Candidate) -> None:
+        self.candidate = candidate
+        self.rules = rules_for(candidate.options["crowds"])
+        self._calls: dict[Scene, Call] = {}
+
+    def call(self, scene: Scene) -> Call:
+        if scene not in self._calls:
+            self._calls[scene] = self.candidate(as_run(scene))
+        return self._calls[scene]
+
+    def score(self, scene: Scene) -> float:
+        answer = self.call(scene).answer
+        return math.nan if answer is None or answer.value is None else answer.value
+
+    def check(self, rule: Rule) -> Check:
+        failures = ((scene, self._failure(scene)) for scene in (self.random_scenes if rule is RANDOM else rule.scenes))
+        scene, failure = next((each for each in failures if each[1]), (None, None))
+        if scene is None:
+            return Check(rule, True)
+        is_type_fault = isinstance(failure, Fault) and failure.kind in (TypeError, AttributeError)
+        failed = Check(
+            rule, False, failure, scene, may_want_numpy=is_type_fault and not self.candidate.options["numpy"]
+        )
+        if rule.name in self.diagnosis or (failed.is_fault and not (failure is NO_VALUE and self.diagnosis)):
+            return failed
+        if self.diagnosis and rule.holds(self.score):
+            return Check(rule, True)
+        causes = tuple(self.diagnosis)
+        if not causes:  # with no known mistake, a plain scene that fails still says more than an intricate one
+            earlier = (
+                self.check(each)
+                for each in self.rules[: self.rules.index(rule)]
+                if each.name in BASIC or rule is RANDOM
+            )
+            causes = tuple(each.name for each in earlier if not each.passed and not each.is_fault)[:1]
+        return replace(failed, side_effect_of=causes)
+
+    @cached_property
+    def random_scenes(self) -> list[Scene]:
+        options = self.candidate.options
+        rng = np.random.default_rng(options["seed"])
+        return [random_scene(rng, options["crowds"] and turn % 3 == 1, turn % 3 == 2) for turn in range(RANDOM_RUNS)]
+
+    @cached_property
+    def diagnosis(self) -> list[str]:
+        """The mistakes that the function makes, without those that only follow from them."""
+        failing = [rule for rule in self.rules if rule.is_mistake and any(map(self._failure, rule.scenes))]
+        shown = [
+            rule for rule in failing if rule.recognises(self.score) or (SIZED in rule.scenes and self._sizes_by_box())
+        ]
+        names = [rule.name for rule in shown]
+        if "xywh-as-xyxy" in names:  # with its boxes misread, no other scene means what it should
+            return ["xywh-as-xyxy"]
+        return [rule.name for rule in shown if not any(other in names for other in rule.unless)]
+
+    @cached_property
+    def behaves_like(self) -> str | None:
+        """The convention that gives the function's number on every scene that the convention has a rule for."""
+        from cocoeval_bridge.engine.evaluate import evaluate
+
+        if all(self.check(rule).passed for rule in self.rules):
+            return "coco"
+        for convention in map(by_name, ALL_NAMES[1:]):
+            scenes = [scene for rule in self.rules for scene in rule.scenes] + self.random_scenes
+            if not convention.by_size:
+                open_questions = {scene for rule in RULES if rule.name in UNSPECIFIED for scene in rule.scenes}
+                scenes = [scene for scene in scenes if scene not in open_questions | set(self.random_scenes[2::3])]
+                scenes = [scene for scene in scenes if not _has_crowd(scene)]
+            for ious in [(0.5,)] if self.candidate.options["ap50"] else [COCO_IOUS, (0.5,)]:
+                expected = (evaluate(as_run(scene), Grid(ious), convention).stats["AP"] for scene in scenes)
+                if all(alike(self.score(scene), value or 0) for scene, value in zip(scenes, expected, strict=True)):
+                    return convention.name
+        return None
+
+    def _failure(self, scene: Scene) -> Disagreement | Fault | None:
+        call = self.call(scene)
+        if call.fault or call.answer is None:
+            return call.fault
+        if call.answer.value is None:
+            return NO_VALUE
+        diff = compare_answer(_official(scene), call.answer, self.candidate.options["atol"])
+        headline = (
+            each for each in diff.disagreements if each.quantity == call.answer.headline and each.class_name is None
+        )
+        return next(headline, diff.disagreements[0]) if diff.disagreements else None
+
+    def _sizes_by_box(self) -> bool:
+        """The object's `area` is small and its box is medium."""
+        as_medium = self.call((SIZED[0]._replace(area=None), SIZED[1])).answer
+        given = self.call(SIZED).answer
+        if given is None or as_medium is None or replace(given, arrays={}) != replace(as_medium, arrays={}):
+            return False
+        named = _official(SIZED).statistics
+        return any(named[name].area in ("small", "medium") for name in given.stats)
+
+
+@cache
+def _official(scene: Scene) -> Result:
+    return official_result(as_run(scene), mode="plain")
+
+
+def _has_crowd(*scenes: Scene) -> bool:
+    return any(box.crowd for scene in scenes for box in scene)

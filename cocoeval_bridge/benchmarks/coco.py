@@ -1,0 +1,37 @@
+"""COCO's rules, as pycocotools has them."""
+
+import numpy as np
+
+from cocoeval_bridge.benchmarks.base import Benchmark
+from cocoeval_bridge.core.findings import Findings, Place
+from cocoeval_bridge.core.grid import NO_CAP, Grid
+from cocoeval_bridge.core.ragged import Bools
+from cocoeval_bridge.core.summary import Statistic
+from cocoeval_bridge.tasks.base import Task
+
+
+class Coco(Benchmark):
+    name = "coco"
+    reference = "pycocotools.cocoeval:COCOeval"
+
+    def ignored(self, marked: Bools, crowd: Bools, place: Place, findings: Findings) -> Bools:
+        message = (
+            "`ignore` is set, but pycocotools overwrites it, so the object counts. Set `iscrowd` to have it ignored."
+        )
+        findings.add_at("ignore-field", np.flatnonzero(marked & ~crowd), place, message)
+        return np.zeros_like(marked)
+
+    def grid(self, task: Task) -> Grid:
+        return task.grid
+
+    def statistics(self, task: Task, grid: Grid) -> dict[str, Statistic]:
+        named: dict[str, Statistic] = {}
+        for prefix, recall in (("AP", False), ("AR", True)):
+            if recall and task.recall_by_cap:
+                caps = task.grid.max_dets if grid.max_dets == (NO_CAP,) else grid.max_dets
+                named |= {f"AR{cap}": Statistic(True, cap=cap) for cap in caps}
+            else:
+                named[prefix] = Statistic(recall)
+                named |= {f"{prefix}{percent}": Statistic(recall, percent / 100) for percent in (50, 75)}
+            named |= {prefix + size.name[0]: Statistic(recall, area=size.name) for size in task.grid.areas[1:]}
+        return named

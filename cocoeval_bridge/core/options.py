@@ -1,0 +1,211 @@
+"""Every option, declared once. The API's keywords, the command line, the pytest plugin and the record derive from here.
+
+A group is a TypedDict, so an editor completes its keywords and mypy checks them. Beside each type stands an `Option`
+with the default, the help and the parser. A command takes one of the combinations at the end.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from os import PathLike
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict, cast, get_args, get_type_hints
+
+from cocoeval_bridge.core.findings import InputError, finding
+from cocoeval_bridge.core.option_values import (
+    CAPS,
+    CLAIMS,
+    CODES,
+    FILE,
+    FROM_ZERO,
+    POSITIVE,
+    REPLICATES,
+    SEED,
+    SIGMAS,
+    TEXT,
+    THRESHOLDS,
+    TRUTH_VALUE,
+    Parser,
+    one_of,
+)
+
+TaskName = Literal["bbox", "segm", "keypoints"]
+CategoryIds = Literal["zero-based", "one-based", "coco91", "as-written"]
+ImageIds = Literal["id", "name"]
+ScoreColumn = Literal["last", "second"]
+ReferenceMode = Literal["sharded", "plain"]
+AnyPath = str | PathLike[str]
+Claims = str | Mapping[str, str | float] | Sequence[tuple[str, str]]
+
+
+class Option(NamedTuple):
+    default: Any
+    metavar: str | None  # what stands for its value in the help; None for a flag
+    help: str  # for a flag that is on by default, of its `--no-` form
+    parser: Parser
+    repeatable: bool = False
+
+
+def _flag(meaning: str, default: bool = False) -> Option:
+    return Option(default, None, meaning, TRUTH_VALUE)
+
+
+class Labelling(TypedDict, total=False):
+    """What the labels mean."""
+
+    task: Annotated[TaskName, Option("bbox", "TASK", "bbox (default), segm or keypoints.", one_of(get_args(TaskName)))]
+    sigmas: Annotated[Sequence[float] | None, Option(None, "LIST", "OKS sigmas, one for each keypoint.", SIGMAS)]
+    area_factor: Annotated[
+        float, Option(0.53, "X", "A keypoint label's area as a share of its box. Default: 0.53.", POSITIVE)
+    ]
+    accept: Annotated[
+        Sequence[str], Option((), "CODE", "Overrule a refusal that names this option. May be repeated.", CODES, True)
+    ]
+
+
+class Selecting(Labelling, total=False):
+    """Also which images are scored, and the model's classes."""
+
+    split: Annotated[str | None, Option(None, "NAME", "Default: val, or the one split that the predictions fit.", TEXT)]
+    subset: Annotated[AnyPath | None, Option(None, "FILE", "Score only the images listed, one a line.", FILE)]
+    pred_names: Annotated[
+        AnyPath | None, Option(None, "FILE", "The model's own class list, matched to the labels' by name.", FILE)
+    ]
+
+
+class Reading(Selecting, total=False):
+    """Also how to take the predictions' files. These are `load`'s options."""
+
+    category_ids: Annotated[
+        CategoryIds | None,
+        Option(
+            None,
+            "HOW",
+            "zero-based, one-based, coco91 or as-written, where the files leave it open.",
+            one_of(get_args(CategoryIds)),
+        ),
+    ]
+    image_ids: Annotated[
+        ImageIds | None,
+        Option(None, "HOW", "Join images by id or by name, where the files leave it open.", one_of(get_args(ImageIds))),
+    ]
+    score_column: Annotated[
+        ScoreColumn | None,
+        Option(None, "WHERE", "last or second, where txt rows leave it open.", one_of(get_args(ScoreColumn))),
+    ]
+
+
+class Engine(TypedDict, total=False):
+    max_dets: Annotated[
+        Sequence[int] | int | None,
+        Option(None, "LIST", "Caps on detections for each image and class. Default: 1,10,100.", CAPS),
+    ]
+    device: Annotated[str, Option("cpu", "DEVICE", "The engine's torch device. Default: cpu.", TEXT)]
+
+
+class Thresholds(TypedDict, total=False):
+    iou: Annotated[
+        Sequence[float] | float | None,
+        Option(None, "LIST", "IoU thresholds. Default: 0.50 to 0.95 in steps of 0.05.", THRESHOLDS),
+    ]
+
+
+class Rules(TypedDict, total=False):
+    convention: Annotated[
+        str,
+        Option(
+            "coco",
+            "NAME",
+            "coco (default), ultralytics, ultralytics@VERSION, yolov5, voc07, voc12, all-point, 11-point or raw.",
+            TEXT,
+        ),
+    ]
+
+
+class Reference(TypedDict, total=False):
+    reference: Annotated[
+        ReferenceMode,
+        Option("sharded", "HOW", "Run pycocotools sharded (default) or plain.", one_of(get_args(ReferenceMode))),
+    ]
+    cache: Annotated[bool, _flag("Neither read nor write the cache of pycocotools' results.", default=True)]
+
+
+class Seed(TypedDict, total=False):
+    seed: Annotated[int, Option(0, "N", "Of the random draws. Default: 0.", SEED)]
+
+
+class Intervals(Seed, total=False):
+    bootstrap: Annotated[int, Option(0, "N", "Resample the images N times for 95% intervals.", REPLICATES)]
+
+
+class Function(TypedDict, total=False):
+    """What a user's own mAP function takes and returns."""
+
+    atol: Annotated[float, Option(1e-6, "X", "How far it may be from pycocotools. Default: 1e-6.", FROM_ZERO)]
+    ap50: Annotated[bool, _flag("It returns AP50, not mAP50-95.")]
+    percent: Annotated[bool, _flag("It returns percentages.")]
+    numpy: Annotated[bool, _flag("It takes NumPy arrays, not tensors.")]
+    crowds: Annotated[bool, _flag("It does not claim to handle crowds.", default=True)]
+
+
+class Scoring(Engine, Thresholds, Rules, total=False):
+    class_agnostic: Annotated[bool, _flag("Ignore the classes.")]
+
+
+class Checking(Scoring, Reference, Function, total=False):
+    expect: Annotated[
+        Claims, Option((), "CLAIMS", "Numbers that must hold as rounded, such as AP=37.3,AP50=52.6.", CLAIMS)
+    ]
+
+
+# fmt: off
+class Verifying(Checking, Intervals): ...
+class Explaining(Engine, Thresholds, Reference): ...
+class Comparing(Explaining, Intervals): ...
+class Reporting(Engine, Rules, Reference, Intervals, Function): ...
+class Auditing(Function, Seed): ...
+class Validating(Selecting, Engine, Reference): ...
+class Attaching(Labelling, Engine, Reference): ...
+class Testing(Reading, Checking): ...
+# fmt: on
+
+
+class Options(Reading, Verifying):
+    """All of them. Inside the package they are passed on whole, as `checked` makes them."""
+
+
+@cache
+def declared(group: type) -> dict[str, Option]:
+    return {name: hint.__metadata__[0] for name, hint in get_type_hints(group, include_extras=True).items()}
+
+
+def checked(given: Mapping[str, Any], group: type = Options) -> Options:
+    """Every option, parsed from `given` or else at its default. Values may be text; None means the default."""
+    if unknown := [name for name in given if name not in declared(group)]:
+        raise TypeError(f"Unknown option {unknown[0]!r} here. The options are: {', '.join(declared(group))}.")
+    values = {
+        name: option.default if given.get(name) is None else option.parser.read(name, given[name])
+        for name, option in declared(Options).items()
+    }
+    return cast(Options, values)
+
+
+def part(options: Mapping[str, Any], group: type) -> dict[str, Any]:
+    """Those of the options that belong to `group`."""
+    return {name: options[name] for name in declared(group) if name in options}
+
+
+def changed(options: Mapping[str, Any], names: Iterable[str]) -> list[str]:
+    """Those of `names` that are not at their default."""
+    return [name for name in names if options[name] != declared(Options)[name].default]
+
+
+def flag_of(name: str, option: Option) -> str:
+    """An option as the command line spells it: `max_dets` is --max-dets, and `cache` is --no-cache."""
+    return f"--{'no-' * (option.default is True)}{name.replace('_', '-')}"
+
+
+def refuse_ignored(options: Mapping[str, Any], reasons: Mapping[str, str]) -> None:
+    """`reasons` holds the options that would have no effect here, each with why. To have set one is an error."""
+    if ignored := changed(options, reasons):
+        flags = {name: flag_of(name, declared(Options)[name]) for name in ignored}
+        messages = (f"`{flag}` would be ignored, since {reasons[name]}. Leave it out." for name, flag in flags.items())
+        raise InputError([finding("bad-option", message) for message in messages])

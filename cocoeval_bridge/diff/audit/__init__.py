@@ -1,1 +1,0 @@
-"""Finding what a home-made mAP function gets wrong."""

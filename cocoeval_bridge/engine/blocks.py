@@ -1,0 +1,109 @@
+"""Pairing and matching one block, and handing its detections on in the order that the curves take them."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from cocoeval_bridge.core.grid import COCO_IOUS, Grid
+from cocoeval_bridge.engine.conventions.base import Convention
+from cocoeval_bridge.engine.lanes import Lanes
+from cocoeval_bridge.engine.matching import Matcher, all_free
+from cocoeval_bridge.engine.overlaps import pairs_in_rounds
+from cocoeval_bridge.engine.overlaps.pairs import Pairs
+from cocoeval_bridge.engine.primitives import inverse, take, where_true
+from cocoeval_bridge.engine.ranking import Block, curve_order
+from cocoeval_bridge.engine.tensors import RunTensors
+
+HIGHEST_THRESHOLD = 1 - 1e-10  # COCOeval's
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """What became of some classes' detections. They run by class, and then by falling score."""
+
+    classes: slice
+    class_starts: Tensor  # [classes + 1]
+    scores: Tensor  # [R]
+    rank: Tensor  # [R], place within its group
+    inside: Tensor  # bool [areas, R], the detection's own size is in range
+    matched: Tensor  # [words, R], the lanes in which it took an object
+    hit: Tensor  # [words, R], the lanes in which that object had to be found: it is a true positive
+
+
+class ScoredBlock(NamedTuple):
+    outcomes: Outcomes
+    ranked: Tensor  # [R], the run's row for each outcome
+    pair_detection: Tensor  # [P], rows of the run, for the pairs that are a match in any lane
+    pair_object: Tensor
+    pair_overlap: Tensor
+    pair_lanes: Tensor  # [words, P]
+
+
+def required_objects(run: RunTensors, grid: Grid, convention: Convention) -> Tensor:
+    """bool [areas, objects]: which objects have to be found in each size range."""
+    ignored = run.crowd if convention.counts_ignored else run.crowd | run.ignore
+    return _in_ranges(run.objects.area, grid) & ~ignored
+
+
+def totals_by_class(label: Tensor, weights: Tensor, class_count: int) -> Tensor:
+    """[classes, areas]: the sums of `weights`, which is [areas, objects], over each class's objects."""
+    totals = label.new_zeros(len(weights), class_count)
+    return totals.scatter_add_(1, label.expand_as(weights), weights.long()).T.contiguous()
+
+
+def score_block(
+    run: RunTensors, block: Block, grid: Grid, convention: Convention, required_lanes: Tensor, patient: bool = True
+) -> ScoredBlock:
+    """`required_lanes` is [objects]: the lanes in which each of the run's objects has to be found."""
+    required = take(required_lanes, block.objects)
+    pairs, won = _matched_pairs(run, block, grid, convention, required, patient)
+    scores, slots = curve_order(run, block, convention)
+    ranked, pair_place = take(block.detections, slots), take(inverse(slots), pairs.slot)
+    matched, hit = detection_lanes(won, pair_place, take(required, pairs.object), len(slots))
+    inside = _in_ranges(take(run.detections.area, ranked), grid)
+    outcomes = Outcomes(block.classes, block.class_starts, scores, take(block.rank, slots), inside, matched, hit)
+    return ScoredBlock(
+        outcomes, ranked, take(ranked, pair_place), take(block.objects, pairs.object), pairs.overlap, won
+    )
+
+
+def detection_lanes(won: Tensor, detection: Tensor, required: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`Outcomes.matched` and `Outcomes.hit` for `count` detections, from the lanes [words, P] that their pairs won."""
+    matched, hit = won.new_zeros(2, len(won), count)
+    for word, lanes in enumerate(won):  # a detection wins each lane with at most one pair, so adding is an OR
+        matched[word].index_add_(0, detection, lanes)
+        hit[word].index_add_(0, detection, lanes & required)
+    return matched, hit
+
+
+def _matched_pairs(
+    run: RunTensors, block: Block, grid: Grid, convention: Convention, required: Tensor, patient: bool
+) -> tuple[Pairs, Tensor]:
+    """The pairs that are a match in any lane, and those lanes as [words, P]."""
+    lanes, thresholds = Lanes.of(grid), _thresholds(grid, convention)
+    reusable, free = take(run.crowd, block.objects), all_free(lanes.words, len(block.objects), required.device)
+    winners, their_lanes = [], []
+    for pairs in pairs_in_rounds(run, block, convention, float(thresholds[0]), patient):
+        matcher = Matcher(pairs, block, reusable, convention)
+        close, is_required = lanes.reached(matcher.pairs.overlap, thresholds), take(required, matcher.pairs.object)
+        won = torch.stack([matcher.match(close[word], is_required, free[word]) for word in range(lanes.words)])
+        kept = where_true((won[0] if len(won) == 1 else won.amax(0)).bool())
+        winners.append(matcher.pairs.take(kept))
+        their_lanes.append(torch.stack([take(word, kept) for word in won]))
+    return Pairs.join(winners), torch.cat(their_lanes, dim=1)
+
+
+def _in_ranges(area: Tensor, grid: Grid) -> Tensor:
+    return torch.stack([(area >= low).logical_and_(area <= high) for _, low, high in grid.areas])
+
+
+def _thresholds(grid: Grid, convention: Convention) -> Tensor:
+    """float64, on the host."""
+    thresholds = torch.tensor(grid.iou, dtype=torch.float64, device="cpu").clamp_(max=HIGHEST_THRESHOLD)
+    if not convention.float32:
+        return thresholds
+    if grid.iou == COCO_IOUS:  # tools that work in float32 make these steps in it, which is not the same as rounding
+        return torch.linspace(0.5, 0.95, len(COCO_IOUS), dtype=torch.float32, device="cpu").double()
+    return thresholds.float().double()

@@ -1,0 +1,51 @@
+"""A convention: the rules by which some tool computes AP, as knobs on the one engine, and what we know of that tool."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from cocoeval_bridge.tasks.base import Task
+
+Integration = Literal["101-point", "11-point", "all-point", "raw", "trapezoid"]  # see engine/integration.py
+
+
+@dataclass(frozen=True)
+class Convention:
+    """The defaults are COCO's."""
+
+    name: str = "coco"
+    is_official: bool = False  # it is the benchmark's own rules, so it must equal the reference to the bit
+
+    # Overlap
+    float32: bool = False  # overlaps, thresholds and scores are in single precision
+    epsilon: float = 0  # added to what an overlap is divided by
+    extra_pixel: bool = False  # a box includes its last row and column
+    oks_box_share: float | None = None  # OKS takes this share of the box's area in place of the object's own
+
+    # Matching
+    iou: tuple[float, ...] | None = None  # its own thresholds; None: the benchmark's
+    fallback: bool = True  # a detection whose best object is taken may have the next best
+    iou_ties: Literal["last", "first"] = "last"  # which of two equally good objects is taken
+    crowds: Literal["region", "difficult", "dropped"] = "region"  # "difficult": ignored, but matched by plain IoU
+    counts_ignored: bool = False  # an ignored object, such as a person with no labelled point, has to be found too
+    cap: Literal["class", "image", "none"] = "class"  # on the detections of an image and class, of an image, or none
+    image_cap: int = 300
+    cap_grows: bool = False  # the cap on an image rises to the largest number of objects in any image
+
+    # The curve
+    score_ties: Literal["image", "file"] = "image"  # what orders equal scores across images
+    integration: Integration = "101-point"
+    ramp: bool = False  # a line from the curve's last point to recall 1 earns area
+    by_size: bool = True
+    operating_point: bool = False  # it also prints P, R and F1, at the confidence with the best mean F1
+
+    # What the tool scores, where that is not quite what it saves
+    coarse_masks: bool = False  # masks at a fraction of its input's resolution
+    saved_file_slack: float = 0  # how far its printed AP may lie from its rules on the files that it saved
+    saved_file_causes: tuple[str, ...] = ()  # and why
+
+    def knobs_of(self, task: Task) -> list[str]:
+        """Those of the task's own knobs on which it departs from COCO."""
+        return [knob for knob in task.knobs if getattr(self, knob) != getattr(COCO, knob)]
+
+
+COCO = Convention(is_official=True)

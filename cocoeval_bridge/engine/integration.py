@@ -1,0 +1,111 @@
+"""The ways in which tools turn a precision-recall curve into one number. Each has one function here.
+
+The envelope of a curve is, at each recall, the best precision at that recall or any higher one.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cocoeval_bridge.core.grid import evenly_spaced
+from cocoeval_bridge.engine.conventions.base import Integration
+from cocoeval_bridge.engine.curves import Points
+from cocoeval_bridge.engine.primitives import expand, take, where_true
+
+
+class Reach(NamedTuple):
+    """For each of a threshold's points, where it falls among the grid's recalls."""
+
+    last: Tensor  # [E], the index of the highest recall that it reaches
+    last_before: Callable[[], Tensor]  # [E], the same with one true positive fewer
+    column: Tensor  # [E], its curve's column of the samples
+    cell: Tensor  # [E], `last` and `column` as one index into the flattened samples
+
+
+class Sampled(NamedTuple):
+    """All curves once they are sampled."""
+
+    recalls: Tensor  # [recalls]
+    precision: Tensor  # [IoU, recalls, curves]
+    final_recall: Tensor  # [IoU, curves]
+    final_precision: Tensor  # [IoU, curves], with every detection counted
+
+
+def sample_envelope(samples: Tensor, points: Points, reach: Reach) -> None:
+    """COCO, and VOC 2007 at 11 recalls: AP is the mean of the envelope at the grid's recalls.
+
+    Each point goes only to the highest recall that it reaches in `samples`, which is [recalls, curves]. It stands for
+    all lower ones too, and `maximum_from_right` carries it there afterwards, for all curves at once.
+    """
+    scatter_maximum(samples, reach, points.precision)
+
+
+def sample_raw(samples: Tensor, points: Points, reach: Reach) -> None:
+    """No envelope: AP is the mean, over the recalls, of the precision at the true positive that first reaches each."""
+    hits = where_true(points.is_hit.bool())
+    precision = take(points.precision, hits)
+    # Recall 0 is reached by the curve's first detection. A hit is that one if its precision is 1 and not 1/2 or less.
+    opens_curve = (take(points.true_positives, hits) == 1) & (precision > 0.75)
+    first = torch.where(opens_curve, 0, take(reach.last_before(), hits) + 1)
+    hit, recall = expand(first, take(reach.last, hits) + 1 - first)
+    samples[recall, take(take(reach.column, hits), hit)] = take(precision, hit)
+
+
+def exact_area(points: Points, to_find: Tensor) -> Tensor:
+    """VOC 2012, "all-point": the area under the envelope, for each curve.
+
+    Recall rises by 1 / `to_find` at each true positive, so that is the sum of the envelope there, over `to_find`.
+    """
+    # Precision is at most 1, so lowering each curve by 2 more than the one before lets one running maximum serve all.
+    best = (points.precision - 2 * points.curve).flip(0).cummax(0).indices
+    envelope = take(points.precision.flip(0), best).flip(0) * points.is_hit
+    return envelope.new_zeros(len(to_find)).index_add_(0, points.curve, envelope) / to_find
+
+
+def trapezoid_area(curves: Sampled, ramp: bool) -> Tensor:
+    """The YOLO trainers: trapezoids between the samples of the envelope, as [IoU, curves].
+
+    With `ramp`, the samples past a curve's end first get a line that falls from its last point to 0 at recall 1.
+    """
+    if ramp:
+        end, recalls = curves.final_recall[:, None], curves.recalls[:, None]
+        line = curves.final_precision[:, None] * (1 - recalls) / (1 - end).clamp(min=np.spacing(1))
+        curves.precision.add_(torch.where((recalls >= end) & (end >= 0), line, 0))
+    return torch.trapezoid(curves.precision, curves.recalls, dim=1)
+
+
+@dataclass(frozen=True)
+class IntegrationRule:
+    """Without either kind of area, AP is the mean of the samples."""
+
+    sample: Callable[[Tensor, Points, Reach], None] = sample_envelope
+    is_envelope: bool = True
+    recalls: tuple[float, ...] | None = None  # None: the grid's own
+    must_pass: bool = False  # a point reaches only the recalls below its own, as under linear interpolation
+    area_of_points: Callable[[Points, Tensor], Tensor] | None = None
+    area_of_samples: Callable[[Sampled, bool], Tensor] | None = None
+
+
+INTEGRATION_RULES: dict[Integration, IntegrationRule] = {
+    "101-point": IntegrationRule(),
+    "11-point": IntegrationRule(recalls=evenly_spaced(0, 1, 11)),
+    "raw": IntegrationRule(sample_raw, is_envelope=False),
+    "all-point": IntegrationRule(area_of_points=exact_area),
+    "trapezoid": IntegrationRule(must_pass=True, area_of_samples=trapezoid_area),
+}
+
+
+def scatter_maximum(samples: Tensor, reach: Reach, values: Tensor) -> None:
+    """Raise `samples` [recalls, curves] to each point's value, at the highest recall that the point reaches."""
+    samples.view(-1).scatter_reduce_(0, reach.cell, values, "amax")
+
+
+def maximum_from_right(samples: Tensor) -> None:
+    """Make each of `samples` [IoU, recalls, curves] the largest at its recall or above. Faster than `cummax`."""
+    rows = samples.unbind(1)
+    for row, following in zip(rows[-2::-1], rows[:0:-1], strict=True):
+        torch.maximum(row, following, out=row)

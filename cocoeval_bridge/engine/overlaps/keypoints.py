@@ -1,0 +1,80 @@
+"""Pairs of poses, by object keypoint similarity.
+
+OKS is the mean over an object's labelled points of exp(-d² / (2 * area * (2 * sigma)²)), where d is how far the
+detection's point lies from it.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cocoeval_bridge.core.boxes import box_area
+from cocoeval_bridge.engine.conventions.base import Convention
+from cocoeval_bridge.engine.overlaps.pairs import Pairs, over_all_pairs
+from cocoeval_bridge.engine.primitives import positions, take, where_true
+from cocoeval_bridge.engine.ranking import Block
+from cocoeval_bridge.engine.tensors import RunTensors
+
+BATCH_POINTS = 200_000
+ROUGH_ERROR = 1e-4  # far more than float32 can be off by
+NEGLIGIBLE_EXPONENT = -30  # exp is slow on what underflows
+
+
+def keypoint_pairs(run: RunTensors, block: Block, region: Tensor, convention: Convention, lowest: float) -> Pairs:
+    """The pairs with OKS of at least `lowest`. Crowd regions have no rule of their own here."""
+    predicted = run.detections.geometry["points"]
+    points, boxes = take(run.objects.geometry["points"], block.objects), take(run.objects.boxes, block.objects)
+    dtype = torch.float32 if convention.float32 else torch.float64
+    area = take(run.objects.area, block.objects).to(dtype)
+    if convention.oks_box_share:
+        area = box_area(boxes).to(dtype) * convention.oks_box_share
+    variance = (torch.tensor(run.sigmas, dtype=dtype, device=area.device) * 2).square()
+
+    # Distances are to a target from `low` to `high`. A labelled point is a target of no extent. For an object with no
+    # labelled point, COCOeval lets every point aim at its box, widened by its own size on each side.
+    labelled = points[..., 2] > 0
+    blank = ~labelled.any(dim=1, keepdim=True)
+    low, high = [], []
+    for axis in (0, 1):
+        start, size = boxes[:, axis, None], boxes[:, axis + 2, None]
+        low.append(torch.where(blank, start - size, points[..., axis]).to(dtype))
+        high.append(torch.where(blank, start + size * 2, points[..., axis]).to(dtype))
+    averaged = labelled if convention.counts_ignored else labelled | blank
+
+    def measure(slots: Tensor, partners: Tensor) -> Pairs:
+        guess = take(predicted, take(block.detections, slots)).to(dtype)
+        dx, dy = (
+            _distance(guess[..., axis].contiguous(), take(low[axis], partners), take(high[axis], partners))
+            for axis in (0, 1)
+        )
+        squared, scale, used = dx.square_().add_(dy.square_()), take(area, partners)[:, None], take(averaged, partners)
+        if convention.float32:
+            error = squared / (variance * (scale + convention.epsilon) * 2)
+            similarity = (error.neg_().exp_() * used).sum(1) / (used.sum(1).float() + convention.epsilon)
+            return Pairs(slots, partners, similarity.double()).reaching(lowest)
+        # A rough OKS in float32 rules most pairs out. The rest get COCOeval's very bits.
+        exponent = squared.div_(variance).div_(scale + np.spacing(1)).mul_(-0.5)
+        rough = exponent.float().clamp_(min=NEGLIGIBLE_EXPONENT).exp_().mul_(used).sum(1) / used.sum(1).clamp_(min=1)
+        close = where_true(rough >= lowest - ROUGH_ERROR)
+        exact = _mean_exponential(take(exponent, close), take(used, close))
+        return Pairs(take(slots, close), take(partners, close), exact).reaching(lowest)
+
+    return over_all_pairs(measure, block, positions(block.objects), BATCH_POINTS // len(variance) + 1)
+
+
+def _distance(guess: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """How far `guess` lies outside `low` to `high`, on one axis. Changes its arguments, which must be copies."""
+    return low.sub_(guess).clamp_(min=0).add_(guess.sub_(high).clamp_(min=0))
+
+
+def _mean_exponential(exponent: Tensor, used: Tensor) -> Tensor:
+    """Each row's mean of exp over its used points.
+
+    NumPy's exp and its order of summing set the last bit of COCOeval's OKS, so NumPy finishes the few close pairs.
+    """
+    values, mask = exponent.cpu().numpy(), used.cpu().numpy()
+    counts, means = mask.sum(axis=1), np.zeros(len(values))
+    for count in np.unique(counts[counts > 0]):
+        rows = np.flatnonzero(counts == count)
+        means[rows] = np.exp(values[rows][mask[rows]]).reshape(-1, count).sum(axis=1) / count
+    return torch.from_numpy(means).to(exponent.device)

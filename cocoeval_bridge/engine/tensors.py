@@ -1,0 +1,87 @@
+"""A run's columns as tensors on one device."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from cocoeval_bridge.benchmarks import BENCHMARKS
+from cocoeval_bridge.benchmarks.base import Benchmark
+from cocoeval_bridge.core.findings import refusal
+from cocoeval_bridge.core.run import Run, Shapes
+from cocoeval_bridge.tasks import TASKS
+from cocoeval_bridge.tasks.base import Task
+
+
+@dataclass(frozen=True)
+class ShapeTensors:
+    """The objects or the detections; shapes and units as in `run.Shapes`."""
+
+    image: Tensor
+    label: Tensor
+    boxes: Tensor
+    area: Tensor
+    geometry: Mapping[str, Tensor] = field(default_factory=dict)  # from `Task.arrays`
+
+
+@dataclass(frozen=True)
+class RunTensors:
+    """What the engine needs of a `Run`."""
+
+    task: Task
+    benchmark: Benchmark
+    image_count: int
+    classes: Sequence[str]
+    objects: ShapeTensors
+    crowd: Tensor  # bool [objects]
+    ignore: Tensor  # bool [objects]
+    detections: ShapeTensors
+    scores: Tensor  # [detections]
+    tie_order: Tensor | None = None
+    sigmas: tuple[float, ...] = ()
+
+    @classmethod
+    def of(cls, run: Run, device: str | torch.device = "cpu") -> "RunTensors":
+        """On a CPU the tensors share the run's memory; the engine never writes to them."""
+        target, task = usable_device(device), TASKS[run.task]
+
+        def moved(column: NDArray[Any]) -> Tensor:
+            return torch.from_numpy(np.require(column, requirements=("C", "W"))).to(target)
+
+        def side(shapes: Shapes) -> ShapeTensors:
+            image, label, boxes, area = map(moved, (shapes.image, shapes.label, shapes.boxes, shapes.area))
+            geometry = {name: moved(column) for name, column in task.arrays(shapes).items()}
+            return ShapeTensors(image, label, boxes, area, geometry)
+
+        return cls(
+            task=task,
+            benchmark=BENCHMARKS[run.benchmark],
+            image_count=len(run.images),
+            classes=run.classes.names,
+            objects=side(run.objects),
+            crowd=moved(run.objects.crowd),
+            ignore=moved(run.objects.ignore),
+            detections=side(run.detections),
+            scores=moved(run.detections.scores),
+            tie_order=None if run.detections.tie_order is None else moved(run.detections.tie_order),
+            sigmas=run.sigmas,
+        )
+
+
+def usable_device(name: str | torch.device) -> torch.device:
+    """The device, if it is present and computes in float64 as COCOeval does."""
+    try:
+        device = torch.device(name)
+        torch.ones(1, dtype=torch.float64, device=device).item()
+    except (RuntimeError, TypeError, AssertionError, ImportError) as error:
+        reason = str(error).splitlines()[0].split(". ")[0]
+        raise refusal(
+            "bad-option",
+            f"Device {str(name)!r} cannot be used ({reason}). The engine needs a device that is present and has "
+            "float64, which Apple's MPS lacks. Use `--device cpu`.",
+        ) from None
+    return device

@@ -1,0 +1,1 @@
+"""Why another tool printed another number."""

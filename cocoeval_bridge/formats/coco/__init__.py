@@ -1,0 +1,1 @@
+"""COCO JSON: annotations and results."""

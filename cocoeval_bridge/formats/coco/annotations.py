@@ -1,0 +1,159 @@
+"""A COCO annotation file."""
+
+import math
+import operator
+import struct
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from cocoeval_bridge.core.findings import Findings, InputError, refusal
+from cocoeval_bridge.core.limits import MAX_MAGNITUDE
+from cocoeval_bridge.core.ragged import Bools, Floats, Ints
+from cocoeval_bridge.core.run import COCO_JSON
+from cocoeval_bridge.core.written import WrittenId, WrittenShapes, packed
+from cocoeval_bridge.formats.parsed import ParsedTruth, PointShape
+from cocoeval_bridge.formats.syntax.json_data import Distinct, JsonData, box_rows
+from cocoeval_bridge.tasks import KEYPOINTS, TASKS
+from cocoeval_bridge.tasks.base import Task
+
+FORM = "A COCO annotation file is an object with `images`, `annotations` and `categories`."
+NUMERIC_FIELDS = ("area", "iscrowd", "ignore", "num_keypoints")
+NO_BOX = (0.0,) * 4
+ORIENTED_BOX_LENGTH = 5
+
+
+class Image(msgspec.Struct, gc=False):
+    id: WrittenId
+    file_name: str | None = None
+    width: float | None = None
+    height: float | None = None
+
+
+class Category(msgspec.Struct, gc=False):
+    id: WrittenId
+    name: str | int | None = None
+    keypoints: list[Any] | None = None
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    image_id: WrittenId
+    category_id: WrittenId
+    id: WrittenId | None = None
+    bbox: tuple[float, ...] | None = None
+    area: float | None = None
+    iscrowd: bool | float | None = None
+    ignore: bool | float | None = None
+    num_keypoints: int | None = None
+
+
+def other_tasks() -> list[Task]:
+    """Those whose shape has a field beside `bbox`."""
+    return [task for task in TASKS.values() if not task.only_boxes]
+
+
+@cache
+def _file_type(deferred: Any) -> Any:
+    """The whole file, with each task's geometry deferred."""
+    geometry = [(task.json_field, deferred, None) for task in other_tasks()]
+    annotation: Any = msgspec.defstruct("Annotation", geometry, bases=(_Annotation,), gc=False)
+    image: Any = msgspec.defstruct("Image", [("neg_category_ids", deferred, None)], bases=(Image,), gc=False)
+    lists = [("images", list[image]), ("categories", list[Category]), ("annotations", list[annotation])]
+    return msgspec.defstruct("File", [*lists, ("info", deferred, msgspec.UNSET)])
+
+
+def parse_annotations(data: JsonData, findings: Findings) -> ParsedTruth:
+    if data.is_a(list):
+        raise refusal("bad-json", f"{data.name} is a list, as results are. {FORM} The ground truth comes first.")
+    file = data.decode(_file_type(data.deferred), FORM)
+    if not file.images or not file.categories:
+        raise refusal("bad-dataset", f"{data.name} lists no images or no categories. {FORM}")
+    if file.images[0].neg_category_ids is not None:
+        findings.add("lvis-ground-truth", f"{data.name} is LVIS ground truth, whose federated rules are not supported.")
+    if file.info is msgspec.UNSET:
+        message = "has no `info`, on which pycocotools 2.0.9 and 2.0.10 stop with a KeyError. No number depends on it."
+        findings.add("missing-info", f"{data.name} {message}")
+
+    annotations, geometry = file.annotations, _Geometry(data, file.annotations)
+    image_keys, class_keys = Distinct(), Distinct()
+    image = image_keys.places([each.image_id for each in annotations])
+    category = class_keys.places([each.category_id for each in annotations])
+    image_ids = [each.id for each in file.images]
+    if any(isinstance(key, float) and not math.isfinite(key) for key in (*image_ids, *image_keys, *class_keys)):
+        raise refusal("not-finite", f"{data.name} has NaN or infinity as an id.")
+    lengths = np.array([len(each.bbox or ()) for each in annotations], np.int64)
+    if (lengths == ORIENTED_BOX_LENGTH).any():
+        row = int(np.argmax(lengths == ORIENTED_BOX_LENGTH))
+        raise refusal("oriented-boxes", f"{geometry.place(row)}: oriented boxes are not supported.")
+    boxes = box_rows([each.bbox if len(each.bbox or ()) == 4 else NO_BOX for each in annotations]).copy()
+
+    sizes = np.array([(each.width or 0, each.height or 0) for each in file.images])
+    point_count = geometry.usual_point_count() or len(file.categories[0].keypoints or ())
+    return ParsedTruth(
+        format=COCO_JSON,
+        name=data.name,
+        image_ids=image_ids,
+        image_names=[each.file_name or "" for each in file.images],
+        image_sizes=np.nan_to_num(sizes).clip(0, MAX_MAGNITUDE).astype(np.int64),
+        class_ids=[each.id for each in file.categories],
+        class_names=[str(each.id if each.name is None else each.name) for each in file.categories],
+        shapes=WrittenShapes(place=geometry.place, image=image, category=category, boxes=boxes, has_box=lengths == 4),
+        image_keys=list(image_keys),
+        class_keys=list(class_keys),
+        annotation_ids=[each.id for each in annotations],
+        fields={name: _numbers(annotations, name) for name in NUMERIC_FIELDS},
+        other_fields=geometry,
+        holds=[task for task in other_tasks() if (point_count if task.needs_points else geometry.any_with(task))],
+        point_shape=PointShape(point_count, 3) if point_count else None,
+    )
+
+
+def _numbers(annotations: Sequence[Any], name: str) -> Floats:
+    values = map(operator.attrgetter(name), annotations)
+    try:
+        return np.frombuffer(packed([math.nan if each is None else each for each in values])).copy()
+    except struct.error:
+        raise refusal("not-finite", f"An annotation's `{name}` is absurdly large.") from None
+
+
+class _Geometry:
+    """The annotations' deferred fields, as `OtherFields`."""
+
+    def __init__(self, data: JsonData, annotations: Sequence[Any]) -> None:
+        self._data, self._annotations = data, annotations
+
+    def place(self, row: int) -> str:
+        return f"{self._data.name} annotations[{row}]"
+
+    def any_with(self, task: Task) -> bool:
+        values = map(operator.attrgetter(task.json_field), self._annotations)
+        return not all(each is None or self._data.is_blank(each) for each in values)
+
+    def rows_with(self, task: Task, rows: Ints) -> Bools:
+        return np.array([not self._data.is_blank(each) for each in self._deferred(task, rows)], bool)
+
+    def values(self, task: Task, rows: Ints) -> list[Any]:
+        return task.compact(self._decoded(task, rows))
+
+    def usual_point_count(self) -> int:
+        every_row = np.arange(len(self._annotations))
+        poses = self._decoded(KEYPOINTS, every_row) if self.any_with(KEYPOINTS) else []
+        counts = Counter(len(points) // 3 for points in poses if points)
+        return max(counts, key=counts.__getitem__, default=0)
+
+    def _deferred(self, task: Task, rows: Ints) -> list[Any]:
+        return [getattr(self._annotations[row], task.json_field) for row in rows.tolist()]
+
+    def _decoded(self, task: Task, rows: Ints) -> list[Any]:
+        values, shape = self._deferred(task, rows), task.json_type | None
+        remedy = f"That is in `{task.json_field}`, which holds {task.json_form}."
+        with suppress(InputError):
+            return self._data.parts(values).decode(list[shape], remedy)  # type: ignore[valid-type]
+        # One by one, to name the place.
+        places = map(self.place, rows.tolist())
+        return [self._data.part(*each).decode(shape, remedy) for each in zip(places, values, strict=True)]

@@ -1,0 +1,173 @@
+"""COCO results JSON, such as Ultralytics' predictions.json."""
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from itertools import chain
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from cocoeval_bridge.core.findings import Findings, InputError, listed, refusal
+from cocoeval_bridge.core.limits import MAX_MAGNITUDE, MAX_ROWS
+from cocoeval_bridge.core.options import CategoryIds, ScoreColumn
+from cocoeval_bridge.core.process_state import collector_paused
+from cocoeval_bridge.core.ragged import Floats, Ints
+from cocoeval_bridge.core.written import WrittenId, WrittenShapes, check_magnitude, packed, plain_id
+from cocoeval_bridge.formats.coco.annotations import ORIENTED_BOX_LENGTH, Category, Image, other_tasks
+from cocoeval_bridge.formats.parsed import ImageKey, ParsedDetections, PointShape
+from cocoeval_bridge.formats.syntax.json_data import Distinct, JsonData, WrongShape, box_rows
+from cocoeval_bridge.formats.syntax.rows import Rows
+from cocoeval_bridge.tasks import TASKS
+from cocoeval_bridge.tasks.base import Task
+
+WRAPPER_KEYS = ("annotations", "results", "predictions", "detections")
+FORM = "Results are a list of objects with `image_id`, `category_id`, `bbox` and `score`, all numbers finite."
+
+
+class _Result(msgspec.Struct, gc=False, kw_only=True):
+    image_id: WrittenId | None = None
+    file_name: str | None = None
+    category_id: WrittenId
+    score: float
+
+
+@cache
+def _result_type(task: Task, deferred: Any) -> Any:
+    """A result must have the task's field. Boxes may come with other shapes, and other shapes with a box."""
+    others: list[Any] = [(other.json_field, deferred, None) for other in other_tasks()]
+    if not task.only_boxes:
+        others = [("bbox", tuple[float, ...] | None, None)]
+    fields = [(task.json_field, task.json_type), *others]
+    return msgspec.defstruct("Result", fields, bases=(_Result,), gc=False, kw_only=True)
+
+
+class JsonResults:
+    """One of `parsed.Predictions`."""
+
+    key_files: Sequence[str] = ()
+    numbering: CategoryIds = "as-written"
+    rows: Rows | None = None
+
+    def __init__(self, data: JsonData, task: Task, findings: Findings) -> None:
+        self.name = data.name
+        self.category_names: Mapping[int, str] = {}
+        self._file_names: dict[WrittenId | None, str | None] = {}
+        if data.is_a(dict):
+            data = self._unwrap(data, findings)
+        try:
+            with collector_paused():
+                self.keys, self._detections = self._parse(data, task, findings)
+        except WrongShape as error:
+            raise _diagnosis(data, task) or error from None
+
+    def __len__(self) -> int:
+        return len(self._detections.scores)
+
+    def detections(
+        self, point_shape: PointShape | None, score_column: ScoreColumn, findings: Findings
+    ) -> ParsedDetections:
+        return self._detections
+
+    def _place(self, row: int) -> str:
+        return f"{self.name}[{row}]"
+
+    def _parse(self, data: JsonData, task: Task, findings: Findings) -> tuple[list[ImageKey], ParsedDetections]:
+        images, categories, count = Distinct(), Distinct(), 0
+        parts: list[tuple[Ints, Ints, Floats, Floats]] = []
+        values: list[Any] = []
+        holds: list[Task] = []
+        all_have_boxes = True
+        for batch in data.decode_list(_result_type(task, data.deferred), FORM):
+            if task.only_boxes and batch and not count:
+                holds = [each for each in other_tasks() if not data.is_blank(getattr(batch[0], each.json_field))]
+            if (count := count + len(batch)) > MAX_ROWS:
+                raise refusal("over-limit", f"{self.name} passes the limit of {MAX_ROWS:,} detections.")
+            keys, names = [each.image_id for each in batch], [each.file_name for each in batch]
+            if any(names):
+                keys = [pair if pair[1] else pair[0] for pair in zip(keys, names, strict=True)]
+            boxes = [each.bbox for each in batch]
+            if not task.only_boxes:
+                all_have_boxes = all_have_boxes and all(len(box or ()) == 4 for box in boxes)
+                values += task.compact(list(map(operator.attrgetter(task.json_field), batch)))
+            scores = np.frombuffer(packed([each.score for each in batch]))
+            category = categories.places([each.category_id for each in batch])
+            parts.append((images.places(keys), category, scores, box_rows(boxes if all_have_boxes else ())))
+
+        image, category, scores, all_boxes = map(np.concatenate, zip(*parts, strict=True))
+        if None in images:
+            row = int(np.argmax(image == images[None]))
+            raise refusal("bad-json", f"{self._place(row)} has no `image_id`. {FORM}")
+        shapes = WrittenShapes(
+            place=self._place,
+            image=image,
+            category=self._whole_numbers(list(categories), findings)[category],
+            boxes=all_boxes if all_have_boxes else np.zeros((count, 4)),
+            has_box=np.full(count, all_have_boxes),
+            json_values=None if task.only_boxes else values,
+        )
+        for column in (scores, shapes.boxes):
+            check_magnitude(column, self._place, findings)
+        named = (each if isinstance(each, tuple) else (each, self._file_names.get(each)) for each in images)
+        return [ImageKey(*each) for each in named], ParsedDetections(shapes=shapes, scores=scores, holds=holds)
+
+    def _whole_numbers(self, category_ids: list[WrittenId], findings: Findings) -> Ints:
+        numbers = [plain_id(each) for each in category_ids]
+        if odd := [each for each in numbers if isinstance(each, str) or abs(each) >= MAX_MAGNITUDE]:
+            message = f"`category_id` must be a whole number, not {listed(map(repr, odd))}."
+            raise refusal("bad-json", f"{self.name}: {message}")
+        if any(isinstance(each, str) for each in category_ids):
+            findings.add("id-types", f"{self.name} has category ids as strings; they were read as numbers.")
+        return np.array(numbers, np.int64)
+
+    def _unwrap(self, data: JsonData, findings: Findings) -> JsonData:
+        """The list inside an object. The object may also name the images and categories."""
+        deferred = data.decode(dict[str, data.deferred], FORM)  # type: ignore[name-defined]
+        members = {key: data.part(self.name, value) for key, value in deferred.items()}
+        lists = [key for key, member in members.items() if member.is_a(list) and key not in ("images", "categories")]
+        keys = [key for key in lists if key in WRAPPER_KEYS] or lists
+        if len(keys) != 1:
+            raise refusal("bad-json", f"{self.name} is an object with no single list of detections in it. {FORM}")
+        findings.add("wrapped-results", f"{self.name}: the detections were taken from under {keys[0]!r}.")
+
+        def listing(key: str, shape: Any) -> Any:
+            return members[key].decode(shape, f"That is in `{key}`.") if key in members else []
+
+        categories = {plain_id(each.id): each.name for each in listing("categories", list[Category])}
+        self.category_names = {key: str(name) for key, name in categories.items() if isinstance(key, int)}
+        self._file_names = {each.id: each.file_name for each in listing("images", list[Image])}
+        return members[keys[0]]
+
+
+def _diagnosis(data: JsonData, task: Task) -> InputError | None:
+    """For results that did not decode: the first one with a fault that we can say more about than its type."""
+    with suppress(InputError):
+        for row, result in enumerate(chain.from_iterable(data.decode_list(dict[str, Any], FORM))):
+            if fault := _usual_fault(result, task):
+                return refusal(fault[0], f"{data.name}: the result at `$[{row}]` {fault[1]}")
+    return None
+
+
+def _usual_fault(result: dict[str, Any], task: Task) -> tuple[str, str] | None:
+    """(code, message)"""
+    box, shape = result.get("bbox"), result.get(task.json_field)
+    if "score" not in result:
+        message = "Without scores there is no ranking. If these are labels, give the model's predictions instead."
+        return "no-scores", f"has no `score`. {message}"
+    if ("rbox" in result and shape is None) or (isinstance(box, list) and len(box) == ORIENTED_BOX_LENGTH):
+        return "oriented-boxes", "is an oriented box, and those are not supported."
+    if task.json_field not in result:
+        held = [f" Try `--task {other.name}`." for other in TASKS.values() if other.json_field in result]
+        return "bad-json", f"has no `{task.json_field}`, and `--task {task.name}` needs it.{''.join(held[-1:])}"
+    if _is_not_finite(result["score"]) or any(_is_not_finite(each) for each in (box, shape) if each is not None):
+        return "not-finite", "has a value that is NaN, null or infinite. Fix it."
+    return None
+
+
+def _is_not_finite(value: Any, depth: int = 2) -> bool:
+    if isinstance(value, list | tuple):
+        return depth > 0 and any(_is_not_finite(each, depth - 1) for each in value)
+    return value is None or (isinstance(value, float) and not math.isfinite(value))

@@ -1,0 +1,95 @@
+"""What a format gives to loading: ground truth or predictions, as their files have them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from cocoeval_bridge.core.findings import Findings
+from cocoeval_bridge.core.options import CategoryIds, ScoreColumn
+from cocoeval_bridge.core.ragged import Bools, Floats, Ints
+from cocoeval_bridge.core.run import LabelFormat
+from cocoeval_bridge.core.written import WrittenId, WrittenShapes
+from cocoeval_bridge.formats.syntax.rows import Rows
+from cocoeval_bridge.tasks.base import Task
+
+
+class ImageKey(NamedTuple):
+    """How predictions name one image."""
+
+    id: WrittenId | None
+    file_name: str | None = None
+
+
+class PointShape(NamedTuple):
+    points: int  # keypoints an object
+    values: int  # numbers a point in text rows: 2 or 3
+
+
+class OtherFields(Protocol):
+    """Annotations' geometry that is parsed only when it is needed, since masks are most of a COCO file."""
+
+    def rows_with(self, task: Task, rows: Ints) -> Bools:
+        """Which of these rows have the task's shape."""
+
+    def values(self, task: Task, rows: Ints) -> list[Any]:
+        """For `WrittenShapes.json_values`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParsedTruth:
+    format: LabelFormat
+    name: str  # for messages
+
+    image_names: Sequence[str]  # empty where the file gives none
+    image_sizes: Ints  # [images, 2], width and height; 0 where the file gives none
+    image_ids: Sequence[WrittenId] = ()  # if the format has ids
+    image_folder: Path | None = None  # what the names are relative to, where that is known
+    class_names: Sequence[str]
+    class_ids: Sequence[WrittenId] = ()  # if the format has ids
+
+    shapes: WrittenShapes
+    # What `shapes.image` and `shapes.category` point into. None: straight into the lists of images and classes.
+    image_keys: Sequence[WrittenId] | None = None
+    class_keys: Sequence[WrittenId] | None = None
+    annotation_ids: Sequence[WrittenId | None] | None = None
+    # The objects' numeric fields that the format has, by COCO's names, such as `area`. NaN where one is left out.
+    fields: Mapping[str, Floats] = field(default_factory=dict)
+    other_fields: OtherFields | None = None
+    rows: Rows | None = None  # in a text format, the row of numbers behind each shape
+
+    holds: Collection[Task] = ()  # what it could be scored on besides boxes
+    point_shape: PointShape | None = None
+    sigmas: Sequence[float] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParsedDetections:
+    shapes: WrittenShapes  # `image` points into the predictions' `keys`; `category` is the number as written
+    scores: Floats
+    holds: Collection[Task] = ()  # what they could be scored on besides boxes
+    rows: Rows | None = None  # in a text format, the row of numbers behind each shape
+
+    def where(self, kept: Bools) -> "ParsedDetections":
+        if kept.all():
+            return self
+        rows = None if self.rows is None else self.rows.where(kept)
+        return replace(self, shapes=self.shapes.where(kept), scores=self.scores[kept], rows=rows)
+
+
+class Predictions(Protocol):
+    """A results file or folder that has been read."""
+
+    name: str  # for messages
+    keys: list[ImageKey]  # the images that it names
+    key_files: Sequence[str]  # in a format with a file for each image, the file behind each key; else empty
+    numbering: CategoryIds  # how the format prescribes that categories are numbered
+    category_names: Mapping[int, str]  # where it brings its own list
+    rows: Rows | None  # in a text format, all its rows of numbers
+
+    def __len__(self) -> int: ...
+
+    def detections(
+        self, point_shape: PointShape | None, score_column: ScoreColumn, findings: Findings
+    ) -> ParsedDetections:
+        """Its rows as columns. Text rows do not say how many points a pose has, nor which column is the score."""

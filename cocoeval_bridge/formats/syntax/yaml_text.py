@@ -1,0 +1,52 @@
+"""YAML as plain text, lists and mappings: nothing is constructed, and a class called `no` or `007` keeps its name."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from cocoeval_bridge.core.findings import refusal
+from cocoeval_bridge.core.limits import MAX_YAML_BYTES
+from cocoeval_bridge.formats.syntax.text import read_text
+
+MAX_DEPTH = 20
+MAX_VALUES = 200_000
+EMPTY = ("", "~", "null", "Null", "NULL", "None")
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """The top-level keys that have a value, in lower case."""
+    text = read_text(path, MAX_YAML_BYTES).expandtabs(2)
+    loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+    try:
+        _check_size(yaml.parse(text, loader), path.name)
+        content = yaml.load(text, loader)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+        raise refusal(
+            "bad-dataset", f"{path.name}:{mark.line + 1 if mark else 1} is not valid YAML: {problem}."
+        ) from None
+    if not isinstance(content, dict):
+        raise refusal("bad-dataset", f"{path.name} is not a data.yaml: it needs keys such as `val` and `names`.")
+    return {key.lower(): value for key, value in content.items() if value not in EMPTY}
+
+
+def _check_size(events: Any, name: str) -> None:
+    """Count values as if aliases were written out, before anything is built."""
+    total = 0
+    sizes: dict[str | None, int] = {}
+    open_collections: list[tuple[str | None, int]] = []
+    for event in events:
+        if isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = open_collections.pop()
+            sizes[anchor] = total - before
+        elif isinstance(event, yaml.CollectionStartEvent):
+            open_collections.append((event.anchor, total))
+        total += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if total > MAX_VALUES or len(open_collections) > MAX_DEPTH:
+            raise refusal(
+                "over-limit",
+                f"{name}:{event.start_mark.line + 1} passes the limit of {MAX_DEPTH} levels and {MAX_VALUES:,} values, "
+                "aliases written out.",
+            )

@@ -1,0 +1,1 @@
+"""YOLO text files: labels, predictions and class lists."""

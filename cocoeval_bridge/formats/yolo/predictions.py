@@ -1,0 +1,90 @@
+"""Predictions as a YOLO text file for each image: a label's row, and a score."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from cocoeval_bridge.core.file_names import as_unicode, split_suffix
+from cocoeval_bridge.core.findings import Findings, refusal
+from cocoeval_bridge.core.options import CategoryIds, ScoreColumn
+from cocoeval_bridge.core.ragged import expand
+from cocoeval_bridge.formats.parsed import ImageKey, ParsedDetections, PointShape
+from cocoeval_bridge.formats.syntax.rows import Rows, read_rows
+from cocoeval_bridge.formats.yolo.shapes import BOX_COLUMNS, pose_columns, row_shapes, tasks_held, with_whole_classes
+from cocoeval_bridge.tasks.base import Task
+
+SCORED_BOX = BOX_COLUMNS + 1
+COCO_POSE = PointShape(17, 3)
+
+
+class TextPredictions:
+    """One of `parsed.Predictions`."""
+
+    numbering: CategoryIds = "zero-based"
+
+    def __init__(self, folder: Path, paths: Sequence[str], task: Task, findings: Findings) -> None:
+        """The files at `paths`, which lie under `folder`."""
+        self.name = f"{folder.name}/"
+        names = [as_unicode(path[len(folder.as_posix()) + 1 :]) for path in paths]
+        self.keys = [ImageKey(None, split_suffix(name)[0]) for name in names]
+        self.key_files: Sequence[str] = [self.name + name for name in names]
+        self.category_names: Mapping[int, str] = {}
+        self._rows, self._task = read_rows(paths, self.key_files, findings), task
+        self.rows: Rows | None = self._rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def detections(
+        self, point_shape: PointShape | None, score_column: ScoreColumn, findings: Findings
+    ) -> ParsedDetections:
+        if point_shape is None and (self._rows.width == pose_columns(COCO_POSE) + 1).all():
+            point_shape = COCO_POSE  # no polygon has that many columns and a score
+        rows = with_whole_classes(_scored_rows(self._rows, point_shape, self._task, findings), findings)
+        rows = _with_score_last(rows) if score_column == "second" else rows
+        stop = rows.width - 1
+        shapes = row_shapes(rows, stop, rows.file, point_shape, self._task)
+        holds = tasks_held(shapes, bool((stop == pose_columns(point_shape)).any()))
+        return ParsedDetections(shapes=shapes, scores=rows.column(stop), holds=holds, rows=rows)
+
+
+def _scored_rows(rows: Rows, point_shape: PointShape | None, task: Task, findings: Findings) -> Rows:
+    """The rows that have a class, a shape and a score. The others are reported, with the likeliest cause."""
+    pose = pose_columns(point_shape)
+    if point_shape:
+        fits = (rows.width == SCORED_BOX) | (rows.width == pose + 1)
+        form = f"{pose + 1} columns: class, box, points and score"
+    else:
+        fits = (rows.width >= SCORED_BOX) & (rows.width % 2 == 0)
+        form = "`class cx cy w h score`, or a polygon and score"
+    if fits.all():
+        return rows
+
+    last, before = rows.column(rows.width - 1), rows.column(np.maximum(rows.width - 2, 0))
+    ends_in_id = (
+        (rows.width > SCORED_BOX) & (rows.width != pose) & (last >= 1) & (last == np.floor(last)) & (before < 1)
+    )
+    if (~fits & ends_in_id).all():
+        message = "and every other row end in a track id. Score a validation run instead."
+        raise refusal("track-ids", f"{rows.place(0)} {message}")
+    is_label = (rows.width == BOX_COLUMNS) | ((rows.width == pose) if point_shape else (rows.width > SCORED_BOX))
+    message = (
+        "no score, and without scores there is no ranking. Validate with save_conf=True. If these are labels, give the "
+        "model's predictions instead."
+    )
+    findings.add_at("no-scores", np.flatnonzero(~fits & is_label), rows.place, message)
+    code = "bad-keypoints" if task.needs_points else "corrupt-row"
+    message = f"wrong number of columns. A prediction is {form}."
+    findings.add_at(code, np.flatnonzero(~fits & ~is_label), rows.place, message)
+    return rows.where(fits)
+
+
+def _with_score_last(rows: Rows) -> Rows:
+    """Each row's second value moved to its end."""
+    values = rows.values.copy()
+    _, after_score = expand(rows.start + 2, rows.width - 2)
+    values[after_score - 1] = rows.values[after_score]
+    values[rows.start + rows.width - 1] = rows.column(1)
+    return replace(rows, values=values)

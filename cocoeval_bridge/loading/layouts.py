@@ -1,0 +1,223 @@
+"""Where a data set's splits are: data.yaml, Darknet's obj.data, bare YOLO folders and Pascal VOC."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from platformdirs import user_config_path
+
+from cocoeval_bridge.core.file_names import IMAGE_SUFFIXES, absolute, split_suffix
+from cocoeval_bridge.core.findings import Findings, InputError, listed, refusal
+from cocoeval_bridge.core.folders import child, entries, files_under, first_child, relocated
+from cocoeval_bridge.formats.syntax.text import read_lines, read_text
+from cocoeval_bridge.formats.syntax.yaml_text import read_yaml
+from cocoeval_bridge.formats.yolo.class_names import YAML_SUFFIXES, find_names, names_in, read_names
+
+SPLIT_SPELLINGS = {"val": ("val", "valid", "validation"), "test": ("test",), "train": ("train",)}
+SPLIT_PLACES = ("images/{}", "{}/images", "{}.txt", "{}", "obj_{}_data", "images/{}2017")
+NOT_SPLITS = ("path", "names", "nc", "download", "kpt_shape", "flip_idx", "kpt_oks_sigmas", "yaml_file", "channels")
+WHOLE_FOLDER = "all"
+MOST_SEARCHES_IN_VAIN = 20
+
+
+class Listing(NamedTuple):
+    """The kind of file that a split is made of."""
+
+    suffixes: frozenset[str]
+    line_as_path: str  # how a line of a list file becomes a path
+    is_pictures: bool
+
+
+PICTURES = Listing(IMAGE_SUFFIXES, "{}", is_pictures=True)
+VOC_FILES = Listing(frozenset({".xml"}), "Annotations/{}.xml", is_pictures=False)
+
+
+@dataclass
+class WorkingFolder:
+    """Trainers resolve paths against it, so we do too; and a record must then say where it was."""
+
+    path: Path
+    was_needed: bool = False
+
+    def first_found(self, bases: Iterable[Path], find: Callable[[Path], Path | None]) -> Path | None:
+        """What `find` gives for the first of `bases` under which it finds something."""
+        for base in bases:
+            if found := find(base):
+                self.was_needed |= base is self.path
+                return found
+        return None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A data set before any of its images or labels are read."""
+
+    source: Path  # the file that describes it, or its folder
+    folder: Path
+    splits: Mapping[str, Sequence[str]]  # folders or list files, as written
+    class_names: Sequence[str] | None  # None: the VOC files themselves say
+    root: str = ""  # data.yaml's `path`
+    listing: Listing = PICTURES
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    working_folder: WorkingFolder = field(default_factory=lambda: WorkingFolder(Path()))
+
+    def usual_splits(self) -> list[str]:
+        """The splits that predictions may turn out to belong to."""
+        return [name for name in self.splits if re.search("val|test|train", name) or name == WHOLE_FOLDER]
+
+    def split_named(self, name: str) -> str:
+        spellings = next((each for each in SPLIT_SPELLINGS.values() if name.lower() in each), (name.lower(),))
+        if found := next((each for each in (name.lower(), *spellings) if each in self.splits), None):
+            return found
+        known = listed(self.usual_splits()) or "none"
+        raise refusal("bad-dataset", f"{self.source.name} has no split {name!r}. Its splits: {known}. Use `--split`.")
+
+    def files(self, split: str, findings: Findings) -> list[str]:
+        """The split's images, or for VOC its XML files: absolute, sorted, each once."""
+        own = Findings()
+        files = self.files_at_hand(split, own)
+        own.stop_if_refused()
+        if not files:
+            raise refusal(
+                "bad-dataset", f"{self.source.name}: split {split} ({listed(self.splits[split])}) has no image."
+            )
+        findings.items += own.items
+        return files
+
+    def files_at_hand(self, split: str, findings: Findings) -> list[str]:
+        """Those of `files` that can be found; `findings` is told of the rest."""
+        files: set[str] = set()
+        for written in self.splits[split]:
+            with findings.collecting():
+                place = self._locate(split, written, findings)
+                if place.is_dir():
+                    files.update(files_under(place, self.listing.suffixes, findings))
+                elif split_suffix(place.name)[1] in IMAGE_SUFFIXES:
+                    files.add(place.as_posix())
+                else:
+                    files.update(self._listed_files(place, findings))
+        return sorted(files)
+
+    def _locate(self, split: str, written: str, findings: Findings) -> Path:
+        def found_under(base: Path) -> Path | None:
+            root = child(base, self.root) if self.root else base
+            # Roboflow writes `../valid/images` for a folder that lies beside the YAML.
+            return root and first_child(root, written, re.sub(r"^\.\.[/\\]", "", written))
+
+        others = (self.working_folder.path, self.folder / "datasets", self.folder.parent, *_trainer_folder())
+        place = self.working_folder.first_found((self.folder, *(others if self.root else ())), found_under)
+        if place is None and (place := relocated(f"{self.root}/{written}", [self.folder])):
+            message = (
+                f"the path given for {split} does not exist here; {place.relative_to(self.folder)} beside it was read."
+            )
+            findings.add("stale-path", f"{self.source.name}: {message}")
+        if place is None:
+            under = f" under {self.root} or" if self.root else ""
+            raise refusal(
+                "missing-file",
+                f"{self.source.name}: split {split} is {written}, which does not exist{under} beside that file. "
+                "Put the images there or correct the path; nothing is ever downloaded.",
+            )
+        return absolute(place)
+
+    def _listed_files(self, listing: Path, findings: Findings) -> list[str]:
+        lines = [self.listing.line_as_path.format(line.replace("\\", "/")) for line in read_lines(listing)]
+        bases = [listing.parent, self.folder, self.working_folder.path]
+        homes: dict[str, list[tuple[Path, Path]]] = {}  # for a folder as written: each base that has it, and where
+        found: list[str] = []
+        missing: list[str] = []
+        for line in lines:
+            written, _, name = line.rpartition("/")
+            if written not in homes:
+                homes[written] = [(base, absolute(home)) for base in bases if (home := child(base, written or "."))]
+            # Looking in another letter case or place is slow, so it stops once that has failed often.
+            is_thorough = len(missing) <= MOST_SEARCHES_IN_VAIN
+            places = ((base, child(home, name, any_case=is_thorough)) for base, home in homes[written])
+            base, path = next((each for each in places if each[1]), (None, None))
+            self.working_folder.was_needed |= base is self.working_folder.path
+            if path is None and is_thorough and (path := relocated(line, bases[:2])):
+                homes[written].append((listing.parent, absolute(path.parent)))
+            if path is None:
+                missing.append(line)
+            else:
+                found.append(absolute(path).as_posix())
+        if missing:
+            message = f"{listing.name} lists files that do not exist, such as {listed(missing[:3])}. Correct the list."
+            findings.add("missing-file", message)
+        return found
+
+
+def open_layout(path: Path, working_folder: WorkingFolder) -> Layout:
+    """The layout of a data.yaml, an obj.data or a folder."""
+    return replace(_of_path(absolute(path)), working_folder=working_folder)
+
+
+def _of_path(path: Path) -> Layout:
+    if path.is_dir():
+        return _of_folder(path)
+    if path.suffix.lower() == ".data":
+        return _of_darknet(path)
+    if path.suffix.lower() not in YAML_SUFFIXES:
+        raise refusal(
+            "bad-dataset", f"{path.name} is not ground truth. Give a data.yaml, a data set folder or COCO JSON."
+        )
+    settings = read_yaml(path)
+    splits = {
+        key: [value] if isinstance(value, str) else value
+        for key, value in settings.items()
+        if key not in NOT_SPLITS and not isinstance(value, dict) and all(isinstance(item, str) for item in value)
+    }
+    root = settings.get("path", "")
+    if not isinstance(root, str):
+        raise refusal("bad-dataset", f"{path.name}: `path` must be one folder.")
+    return Layout(path, path.parent, splits, names_in(settings, path), root, settings=settings)
+
+
+def _of_darknet(path: Path) -> Layout:
+    pairs = (line.partition("=") for line in read_lines(path) if line[0] not in "#;")
+    settings = {key.strip().lower(): value.strip() for key, _, value in pairs}
+    names = relocated(settings.get("names", ""), [path.parent]) or find_names(path.parent)
+    if names is None:
+        raise refusal("bad-dataset", f"{path.name}: its `names` file does not exist. Put obj.names beside it.")
+    splits: dict[str, list[str]] = {key: [settings[key]] for key in ("valid", "test", "train") if key in settings}
+    return Layout(path, path.parent, splits, read_names(names))
+
+
+def _of_folder(folder: Path) -> Layout:
+    yamls = [Path(entry.path) for entry in entries(folder) if split_suffix(entry.name)[1] in YAML_SUFFIXES]
+    described = first_child(folder, "data.yaml", "data.yml", "dataset.yaml", "obj.data")
+    if described or len(yamls) == 1:
+        return _of_path(described or yamls[0])
+
+    splits = {}
+    for split, spellings in SPLIT_SPELLINGS.items():
+        if place := first_child(folder, *(pattern.format(each) for each in spellings for pattern in SPLIT_PLACES)):
+            splits[split] = [place.relative_to(folder).as_posix()]
+    homes = [folder, *(folder / each for places in splits.values() for each in places), folder / "labels"]
+    names_file = next(filter(None, map(find_names, homes)), None)
+    names = read_names(names_file) if names_file else None
+
+    if files_under(folder, {".xml"}) and not (names and first_child(folder, "labels")):
+        sets = entries(first_child(folder, "ImageSets/Main") or folder / "ImageSets")
+        by_set = {split_suffix(entry.name)[0].lower(): [entry.path] for entry in sets if "_" not in entry.name}
+        whole = {WHOLE_FOLDER: ["Annotations" if child(folder, "Annotations") else "."]}
+        return Layout(folder, folder, by_set or splits or whole, names, listing=VOC_FILES)
+    if names is None:
+        raise refusal(
+            "bad-dataset",
+            f"{folder} holds no data.yaml, classes.txt, obj.names or VOC XML. Add a classes.txt with one name a line, "
+            "or give the data.yaml or COCO JSON itself.",
+        )
+    return Layout(folder, folder, splits or {WHOLE_FOLDER: ["images" if child(folder, "images") else "."]}, names)
+
+
+def _trainer_folder() -> list[Path]:
+    """Ultralytics' `datasets_dir` setting, which it tries a relative `path` against."""
+    with suppress(InputError, ValueError, KeyError, TypeError):  # it is not installed, or would reset these settings
+        settings = read_text(user_config_path("Ultralytics", False) / "settings.json")
+        return [Path(json.loads(settings)["datasets_dir"])]
+    return []

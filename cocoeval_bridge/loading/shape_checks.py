@@ -1,0 +1,76 @@
+"""Checks of labels' and detections' coordinates, for every format."""
+
+import numpy as np
+
+from cocoeval_bridge.core.findings import Findings
+from cocoeval_bridge.core.ragged import Bools, Ints, owners
+from cocoeval_bridge.core.written import WrittenShapes
+from cocoeval_bridge.formats.parsed import PointShape
+from cocoeval_bridge.formats.syntax.rows import Rows
+
+RANGE_SLACK = 0.01  # Ultralytics' own allowance for rounding
+PIXEL_LIKE = 2  # no fraction of an image is this large
+CORNER_COLUMNS = 9  # a class and four points
+
+
+def labels_out_of_range(written: WrittenShapes, findings: Findings) -> Bools:
+    """Report, and give, the labels that should be fractions of the image and are not."""
+    outside = np.zeros(len(written), bool)
+    if not written.frame.fractions:
+        return outside
+    boxes, polygons = written.boxes[written.has_box], written.polygons
+    outside[written.has_box] = ((boxes < -RANGE_SLACK) | (boxes > 1 + RANGE_SLACK)).any(axis=1)
+    largest = boxes.max(initial=0)
+    if polygons:  # their points may leave the image, as a box's corners may
+        far = ((polygons.points < 1 - PIXEL_LIKE) | (polygons.points > PIXEL_LIKE)).any(axis=1)
+        outside[owners(polygons.lengths)[far]] = True
+        largest = polygons.points.max(initial=largest)
+    cause = "these look like pixels. Divide by" if largest > PIXEL_LIKE else "they must be fractions of"
+    message = f"coordinates lie outside 0 to 1; {cause} the image's width and height: `class cx cy w h`."
+    findings.add_at("out-of-range", np.flatnonzero(outside), written.place, message)
+    return outside
+
+
+def check_detections_range(shapes: WrittenShapes, sizes: Ints, findings: Findings) -> None:
+    """For detections that were read as fractions. A box may overhang its image several times over; pixels are far
+    larger, or are so in most rows."""
+    reach = np.zeros(len(shapes))
+    for column in range(4):
+        np.maximum(reach, np.abs(shapes.boxes[:, column]) / np.maximum(sizes[:, column % 2], 1), out=reach)
+    outside = np.flatnonzero(reach > (3 if (reach > 3).sum() > len(reach) / 2 else 30))
+    message = "coordinates look like pixels. Text rows hold fractions of the image's width and height."
+    findings.add_at("out-of-range", outside, shapes.place, message)
+
+
+def check_not_negative(shapes: WrittenShapes, findings: Findings, besides: Bools | None = None) -> None:
+    """`shapes` are in pixels. Rows in `besides` have been reported for another fault."""
+    negative = (shapes.boxes[:, 2] < 0) | (shapes.boxes[:, 3] < 0)
+    rows = np.flatnonzero(negative if besides is None else negative & ~besides)
+    message = "the box has a negative width or height. In COCO JSON, `bbox` is [left, top, width, height]."
+    findings.add_at("negative-size", rows, shapes.place, message)
+
+
+def check_not_oriented(shapes: WrittenShapes, findings: Findings) -> None:
+    """Refuse polygons, in pixels, if all are rectangles and some are turned."""
+    if not shapes.polygons or not len(shapes) or (shapes.polygons.lengths != 4).any():
+        return
+    corners = shapes.polygons.points.reshape(-1, 4, 2)
+    sides = np.roll(corners, -1, axis=1) - corners
+    directions = sides / np.maximum(np.linalg.norm(sides, axis=2, keepdims=True), 1e-12)
+    square = np.abs((directions * np.roll(directions, -1, axis=1)).sum(axis=2)).max(axis=1) < 0.05
+    turned = np.abs(directions[:, 0]).min(axis=1) > 0.02
+    if square.mean() >= 0.9 and (square & turned).any():
+        message = "and the other rows are oriented boxes, which are not supported."
+        findings.add("oriented-boxes", f"{shapes.place(0)} {message}")
+
+
+def check_not_pose(rows: Rows, point_shape: PointShape | None, findings: Findings) -> None:
+    """Pose rows with two values a point have a polygon's column count: a box, and points that fill it."""
+    if point_shape or not len(rows) or rows.width[0] <= CORNER_COLUMNS or (rows.width != rows.width[0]).any():
+        return
+    table = rows.columns(1, rows.width[0] - 1).reshape(len(rows), -1, 2)
+    points, size = table[:, 2:], np.maximum(table[:, 1:2], 1e-9)
+    reach = np.where((points > 0).all(axis=2, keepdims=True), np.abs(points - table[:, :1]) / size, 0).max(axis=1)
+    if ((reach > 0.15) & (reach < 0.55)).all(axis=1).mean() >= 0.8 and len(rows) >= 5:
+        message = "and the other rows look like a box with keypoints, not polygons. Give a data.yaml with `kpt_shape`."
+        findings.add("looks-like-pose", f"{rows.place(0)} {message}")

@@ -1,0 +1,105 @@
+"""Which files to read, and with which format's parser. A new format gets its line here."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cocoeval_bridge.core.file_names import absolute, base_name, relative_names, without_dots
+from cocoeval_bridge.core.findings import Findings, listed, refusal
+from cocoeval_bridge.core.folders import entries, files_under, first_child
+from cocoeval_bridge.core.run import Images
+from cocoeval_bridge.formats.coco.annotations import parse_annotations
+from cocoeval_bridge.formats.coco.results import JsonResults
+from cocoeval_bridge.formats.image_headers import image_sizes
+from cocoeval_bridge.formats.parsed import ParsedTruth, Predictions
+from cocoeval_bridge.formats.syntax.json_data import JsonData, JsonText, JsonValue
+from cocoeval_bridge.formats.syntax.rows import read_rows
+from cocoeval_bridge.formats.voc import parse_voc
+from cocoeval_bridge.formats.yolo.labels import parse_labels, stated_point_shape, stated_sigmas
+from cocoeval_bridge.formats.yolo.predictions import TextPredictions
+from cocoeval_bridge.loading.label_files import find_labels
+from cocoeval_bridge.loading.label_join import number_images
+from cocoeval_bridge.loading.layouts import PICTURES, VOC_FILES, Layout
+from cocoeval_bridge.tasks.base import Task
+
+GroundTruth = str | PathLike[str] | dict[str, Any]
+Results = str | PathLike[str] | list[Any] | dict[str, Any]
+
+
+def existing(path: str | PathLike[str]) -> Path:
+    if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises on names that cannot be files
+        raise refusal("missing-file", f"{os.fspath(path)} does not exist. Check the path.")
+    return without_dots(Path(path))
+
+
+def results_in(path: Path, remarks: list[str]) -> Path:
+    """A run folder's JSON if it has one, else its text files."""
+    if not path.is_dir():
+        return path
+    jsons = [entry.name for entry in entries(path) if entry.name.lower().endswith("predictions.json")]
+    if len(jsons) > 1:
+        raise refusal("missing-file", f"{path} holds several results files ({listed(jsons)}). Name one.")
+    labels = first_child(path, "labels")
+    if jsons and labels and entries(labels):
+        remarks.append(f"The run folder has both {jsons[0]} and text files; the JSON was read.")
+    return path / jsons[0] if jsons else labels or path
+
+
+def parse_predictions(results: Path | Results, task: Task, findings: Findings) -> Predictions:
+    if not (isinstance(results, Path) and results.is_dir()):
+        return JsonResults(_json(results, "the predictions"), task, findings)
+    paths = [path for path in files_under(results, {".txt"}, findings) if base_name(path).lower() != "classes.txt"]
+    if not paths:
+        raise refusal(
+            "missing-file",
+            f"{results} holds no predictions.json and no txt files. Validate with save_json=True, or with "
+            "save_txt=True and save_conf=True. For a model that found nothing, give a JSON file that holds [].",
+        )
+    return TextPredictions(absolute(results), paths, task, findings)
+
+
+def has_splits(ground_truth: Path | GroundTruth) -> bool:
+    """It is a data set with a `Layout`, not one file or value that holds everything."""
+    return isinstance(ground_truth, Path) and ground_truth.suffix.lower() != ".json"
+
+
+def parse_whole(ground_truth: Path | GroundTruth, findings: Findings) -> ParsedTruth:
+    return parse_annotations(_json(ground_truth, "the annotations"), findings)
+
+
+def parse_split(layout: Layout, paths: Sequence[str], task: Task, findings: Findings) -> ParsedTruth:
+    """The ground truth for `paths`, which are from `layout.files`."""
+    return _SPLIT_PARSERS[layout.listing](layout, paths, task, findings)
+
+
+def _json(given: object, name: str) -> JsonData:
+    return JsonText.of_file(given) if isinstance(given, Path) else JsonValue(name, given)
+
+
+def _yolo_split(layout: Layout, paths: Sequence[str], task: Task, findings: Findings) -> ParsedTruth:
+    folder, names = relative_names(paths)
+    ids, order = number_images(names)  # so that messages list files in the order of the results
+    paths, names = [paths[row] for row in order], [names[row] for row in order]
+    images = Images(ids, names, image_sizes(paths, names, findings), folder)
+    point_shape = stated_point_shape(layout.settings, layout.source.name, task)
+
+    labels = {image: label for image, label in enumerate(find_labels(paths, names, findings)) if label}
+    home = f"{layout.folder.as_posix()}/"
+    shown = [each[len(home) :] if each.startswith(home) else "/".join(each.split("/")[-3:]) for each in labels.values()]
+    rows, image_of_file = read_rows(list(labels.values()), shown, findings), np.array(list(labels), np.int64)
+    parsed = parse_labels(rows, image_of_file, images, layout.class_names or (), point_shape, task, findings)
+    return replace(parsed, sigmas=stated_sigmas(layout.settings, task))
+
+
+def _voc_split(layout: Layout, paths: Sequence[str], task: Task, findings: Findings) -> ParsedTruth:
+    folder, files = relative_names(paths)
+    pictures = first_child(layout.folder, "JPEGImages", "images") or folder
+    return replace(parse_voc(paths, files, findings), class_names=layout.class_names or (), image_folder=pictures)
+
+
+_SPLIT_PARSERS = {PICTURES: _yolo_split, VOC_FILES: _voc_split}

@@ -1,0 +1,134 @@
+"""Parsed ground truth of any format, joined within itself and checked."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from cocoeval_bridge.benchmarks.base import Benchmark
+from cocoeval_bridge.core.findings import Findings, counted, refusal
+from cocoeval_bridge.core.options import Options
+from cocoeval_bridge.core.ragged import Floats, Ints
+from cocoeval_bridge.core.run import Classes, Images, LabelFormat, Objects
+from cocoeval_bridge.core.written import check_magnitude
+from cocoeval_bridge.formats.parsed import ParsedTruth, PointShape
+from cocoeval_bridge.loading.label_join import annotation_ids, joined_lists
+from cocoeval_bridge.loading.shape_checks import (
+    check_not_negative,
+    check_not_oriented,
+    check_not_pose,
+    labels_out_of_range,
+)
+from cocoeval_bridge.tasks import MASKS
+from cocoeval_bridge.tasks.base import Geometry, Task
+
+
+@dataclass(frozen=True)
+class Truth:
+    """Ground truth before predictions are joined to it."""
+
+    format: LabelFormat
+    images: Images
+    classes: Classes
+    objects: Objects
+    holds: Collection[Task]  # what it could be scored on besides boxes
+    point_shape: PointShape | None
+    sigmas: Sequence[float] | None  # the data set's own
+    states_every_area: bool
+
+    @property
+    def point_count(self) -> int:
+        return self.point_shape.points if self.point_shape else 0
+
+
+def checked_truth(parsed: ParsedTruth, task: Task, benchmark: Benchmark, options: Options, findings: Findings) -> Truth:
+    if parsed.format.only_boxes and not task.only_boxes:
+        message = f"holds boxes only, so it cannot be scored with `--task {task.name}`."
+        raise refusal("bad-option", f"{parsed.format.name} {message}")
+    images, classes, image, label = joined_lists(parsed, findings)
+    rows = np.flatnonzero((image >= 0) & (label >= 0))
+    ids = annotation_ids(parsed, findings)
+    if task.needs_points and not parsed.point_shape:
+        message = f"holds no {task.plural}, so it cannot be scored with `--task {task.name}`."
+        raise refusal("bad-keypoints", f"{parsed.name} {message}")
+    if parsed.rows is not None:
+        check_not_pose(parsed.rows, parsed.point_shape, findings)
+        repeats = parsed.rows.repeats()
+        message = "repeats an earlier row exactly, and counts once."
+        findings.add_at("duplicate-label", np.flatnonzero(repeats), parsed.shapes.place, message)
+        rows = rows[~repeats[rows]]
+    if not parsed.format.has_ids:  # its files have no order of their own, so they take the images'
+        rows = rows[np.argsort(image[rows], kind="stable")]
+
+    labels = _Labels(parsed, rows, images.sizes[image[rows]], findings)
+    columns = labels.columns(task, benchmark, options)
+    objects = Objects(image=image[rows], label=label[rows], **columns)
+    objects = objects if ids is None else replace(objects, ids=ids[rows])
+    states_every_area = "area" in parsed.fields and not np.isnan(parsed.fields["area"][rows]).any()
+    return Truth(
+        parsed.format, images, classes, objects, parsed.holds, parsed.point_shape, parsed.sigmas, states_every_area
+    )
+
+
+class _Labels:
+    """The rows of parsed ground truth that are scored, on images of `sizes`."""
+
+    def __init__(self, parsed: ParsedTruth, rows: Ints, sizes: Ints, findings: Findings) -> None:
+        self.parsed, self.rows, self.sizes, self.findings = parsed, rows, sizes, findings
+        written = parsed.shapes.take(rows)
+        check_magnitude(written.boxes, written.place, findings)
+        outside = labels_out_of_range(written, findings)
+        self.shapes = written.in_pixels(sizes)
+        check_not_negative(self.shapes, findings, besides=outside)
+        check_not_oriented(self.shapes, findings)
+
+    def columns(self, task: Task, benchmark: Benchmark, options: Options) -> dict[str, Any]:
+        """For `Objects`, all but the image and the class."""
+        shapes, findings = self.shapes, self.findings
+        geometry = self._geometry(task, np.arange(len(shapes)))
+        if task.needs_box:
+            message = "needs a `bbox`: [left, top, width, height]."
+            findings.add_at("bad-json", np.flatnonzero(~shapes.has_box), shapes.place, message)
+        boxes = np.where(shapes.has_box[:, None], shapes.boxes, geometry.extent)
+        if task.only_boxes and shapes.polygons:
+            count = counted(int(np.count_nonzero(shapes.polygons.lengths)), "polygon label")
+            findings.add("polygon-as-box", f"{count}: each counts as the box around it.")
+
+        area = self._areas(task, geometry, boxes, options)
+        crowd = np.nan_to_num(self._stated("iscrowd", "none of them is taken as a crowd")) != 0
+        ignore = benchmark.ignored(np.nan_to_num(self._stated("ignore")) != 0, crowd, shapes.place, findings)
+        ignore |= task.unusable_labels(geometry, self._stated)
+        return {"boxes": boxes, "area": area, "crowd": crowd, "ignore": ignore, **geometry.columns}
+
+    def _geometry(self, task: Task, among: Ints) -> Geometry:
+        shapes, others = (
+            self.shapes if len(among) == len(self.shapes) else self.shapes.take(among),
+            self.parsed.other_fields,
+        )
+        if others and not task.only_boxes:
+            shapes = replace(shapes, json_values=others.values(task, self.rows[among]))
+        point_count = self.parsed.point_shape.points if self.parsed.point_shape else 0
+        return task.geometry(shapes, self.sizes[among], point_count, self.findings)
+
+    def _areas(self, task: Task, geometry: Geometry, boxes: Floats, options: Options) -> Floats:
+        """As stated; else the mask's, which is what COCO's `area` means; else as the task has it."""
+        area = self._stated("area", "each got its mask's pixel count, or with no mask its box's area")
+        unstated = np.flatnonzero(np.isnan(area))
+        area[unstated] = task.label_area(geometry, boxes, options)[unstated]
+        check_magnitude(area, self.shapes.place, self.findings)
+        others = self.parsed.other_fields
+        if others and "masks" not in geometry.columns:
+            masked = unstated[others.rows_with(MASKS, self.rows[unstated])]
+            area[masked] = self._geometry(MASKS, masked).area if len(masked) else 0
+        return area
+
+    def _stated(self, name: str, repair: str | None = None) -> Floats:
+        """A `tasks.base.StatedField`. A field that the format does not have is no fault."""
+        if name not in self.parsed.fields:
+            return np.full(len(self.rows), np.nan)
+        values = self.parsed.fields[name][self.rows]
+        if repair and len(lacking := np.flatnonzero(np.isnan(values))):
+            message = f"no `{name}` in {counted(len(lacking), 'annotation')}; {repair}."
+            self.findings.add("missing-field", f"{self.shapes.place(int(lacking[0]))}: {message}")
+        return values

@@ -1,1 +1,0 @@
-"""Masks as runs of pixels: COCO's RLE and polygon rules, in NumPy, with no bitmap and no pycocotools."""

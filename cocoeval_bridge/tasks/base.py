@@ -1,0 +1,104 @@
+"""What every task has to say. The defaults suit shapes that are plain boxes."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cocoeval_bridge.core.boxes import box_area
+from cocoeval_bridge.core.findings import Findings
+from cocoeval_bridge.core.grid import Grid
+from cocoeval_bridge.core.options import Options
+from cocoeval_bridge.core.ragged import Bools, Floats, Ints
+from cocoeval_bridge.core.run import Shapes
+from cocoeval_bridge.core.written import WrittenShapes
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Gives a label's numeric COCO field, NaN where it is absent. The second argument says what is done about that.
+StatedField = Callable[[str, str], Floats]
+
+
+class Geometry(NamedTuple):
+    """A task's shapes, checked and in pixels."""
+
+    columns: dict[str, Any]  # for `run.Shapes`, besides the boxes
+    extent: Floats  # [N, 4], the xywh box around each
+    area: Floats  # [N], each one's own size
+
+
+class Task:
+    name: str  # as COCOeval's `iouType`
+    noun: str  # as in "box AP"
+    plural: str
+    measure = "IoU"  # what its overlap is called
+    label_areas: str  # where objects' areas come from, if the labels state none
+    only_boxes = False
+
+    json_field: str  # the field of a COCO annotation or result that holds the shape
+    json_type: Any  # that field's type, for msgspec
+    json_form: str  # the same in words
+    needs_points = False  # the data set must say how many points a shape has
+    needs_box = True  # a label must have a box beside its shape
+    own_options: tuple[str, ...] = ()  # reading options that only this task uses
+
+    grid = Grid()  # COCO's, for this task
+    recall_by_cap = True  # its summary has AR1, AR10 and AR100, in place of AR, AR50 and AR75
+    overlap: str  # the module of engine/overlaps that measures it
+    knobs: tuple[str, ...] = ()  # the fields of a Convention that matter for this task alone
+    reference_pools_classes = True  # COCOeval can score it with `useCats` off
+    costly_overlap = False  # COCOeval spends its time on overlaps, so splitting a class by threshold gains nothing
+
+    # Reading
+
+    def compact(self, values: list[Any]) -> list[Any]:
+        """Values of `json_field` as they are kept until `geometry` gets them."""
+        return values
+
+    def geometry(self, written: WrittenShapes, sizes: Ints, point_count: int, findings: Findings) -> Geometry:
+        """From rows that are in pixels, on images of `sizes` [N, 2]. A faulty shape is reported and stands as empty."""
+        return Geometry({}, written.boxes, box_area(written.boxes))
+
+    def rough_extent(self, written: WrittenShapes, largest_image: Ints, point_count: int) -> Floats:
+        """Boxes around shapes whose images are not yet known."""
+        return self.geometry(written, np.tile(largest_image, (len(written), 1)), point_count, Findings()).extent
+
+    def label_area(self, geometry: Geometry, boxes: Floats, options: Options) -> Floats:
+        """Each object's area, for labels that state none."""
+        return geometry.area
+
+    def unusable_labels(self, geometry: Geometry, stated: StatedField) -> Bools:
+        """The objects that no detection can be measured against, which are therefore ignored."""
+        return np.zeros(len(geometry.area), bool)
+
+    def is_sized_by_box(self, written: WrittenShapes) -> bool:
+        """Whether pycocotools loads these results only with their `bbox`, which then gives their size."""
+        return False
+
+    def sigmas(
+        self, stated: Sequence[float] | None, point_count: int, has_areas: bool, options: Options, findings: Findings
+    ) -> tuple[tuple[float, ...], list[str]]:
+        """`Run.sigmas`, and sentences on that choice for a methods section. `stated` are the data set's own."""
+        return (), []
+
+    # Scoring, writing and drawing
+
+    def own_area(self, shapes: Shapes) -> Floats:
+        """Each shape's size by its geometry alone."""
+        return box_area(shapes.boxes)
+
+    def arrays(self, shapes: Shapes) -> dict[str, NDArray[Any]]:
+        """What the engine needs of the shapes, besides their boxes and areas."""
+        return {}
+
+    def json_columns(self, shapes: Shapes, rows: Ints, sizes: Ints | None = None) -> dict[str, Any]:
+        """The COCO fields of these rows, besides `bbox`.
+
+        With their images' `sizes`, in the form that plain pycocotools loads from a results file.
+        """
+        return {}
+
+    def draw(self, axes: "Axes", shapes: Shapes, rows: Ints, colour: str, size: tuple[int, int], step: int) -> None:
+        """Add to a picture of `size` that has these rows' boxes already. It shows every `step`-th pixel."""

@@ -1,0 +1,121 @@
+"""The keypoints task: poses, by object keypoint similarity (OKS)."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cocoeval_bridge.core.boxes import box_area, from_corners
+from cocoeval_bridge.core.findings import Findings, refusal
+from cocoeval_bridge.core.grid import ALL_AREAS, COCO_AREAS, Grid
+from cocoeval_bridge.core.options import Options
+from cocoeval_bridge.core.ragged import Bools, Floats, Ints
+from cocoeval_bridge.core.run import Objects, Shapes
+from cocoeval_bridge.core.written import WrittenShapes, check_magnitude, packed
+from cocoeval_bridge.tasks.base import Geometry, StatedField, Task
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Divided as pycocotools divides them, which decides their last bit.
+COCO_SIGMAS = tuple(
+    each / 10
+    for each in (0.26, 0.25, 0.25, 0.35, 0.35, 0.79, 0.79, 0.72, 0.72, 0.62, 0.62, 1.07, 1.07, 0.87, 0.87, 0.89, 0.89)
+)
+
+
+class KeypointTask(Task):
+    name, noun, plural = "keypoints", "keypoint", "keypoints"
+    measure = "OKS"
+    label_areas = "areas from boxes"
+    json_field, json_type = "keypoints", tuple[float, ...]
+    json_form = "x, y and a third value for each point"
+    needs_points = True
+    own_options = ("sigmas", "area_factor")
+    grid = Grid(areas=(ALL_AREAS, *COCO_AREAS[2:]), max_dets=(20,))
+    recall_by_cap = False
+    overlap = "keypoints"
+    knobs = ("oks_box_share", "counts_ignored")
+    reference_pools_classes = False
+    costly_overlap = True
+
+    def compact(self, values: list[Any]) -> list[Any]:
+        return [packed(each or ()) for each in values]  # a quarter of the memory that Python's floats take
+
+    def geometry(self, written: WrittenShapes, sizes: Ints, point_count: int, findings: Findings) -> Geometry:
+        points = written.points if written.json_values is None else _unpacked(written.json_values, point_count)
+        assert points is not None
+        lacking = np.flatnonzero(np.isnan(points[:, 0, 2]))
+        message = (
+            f"needs {point_count} keypoints; in JSON that is {3 * point_count} numbers, as x, y and a third value."
+        )
+        findings.add_at("bad-keypoints", lacking, written.place, message)
+        points[lacking] = 0
+        check_magnitude(points, written.place, findings)
+        extent = _extent(points)
+        return Geometry({"keypoints": points}, extent, box_area(extent))
+
+    def label_area(self, geometry: Geometry, boxes: Floats, options: Options) -> Floats:
+        return box_area(boxes) * options["area_factor"]  # stands in for the mask's area, which OKS expects
+
+    def unusable_labels(self, geometry: Geometry, stated: StatedField) -> Bools:
+        counts = stated("num_keypoints", "their labelled points were counted")
+        return np.where(np.isnan(counts), _labelled_points(geometry.columns["keypoints"]), counts) == 0
+
+    def sigmas(
+        self, stated: Sequence[float] | None, point_count: int, has_areas: bool, options: Options, findings: Findings
+    ) -> tuple[tuple[float, ...], list[str]]:
+        """The user's, else data.yaml's, else COCO's for 17 points, else Ultralytics' 1/K."""
+        if given := options["sigmas"] or stated:
+            sigmas, origin = tuple(given), "those of --sigmas" if options["sigmas"] else "data.yaml's"
+        elif point_count == len(COCO_SIGMAS):
+            sigmas, origin = COCO_SIGMAS, "COCO's"
+        else:
+            sigmas, origin = (1 / point_count,) * point_count, f"1/{point_count} each"
+            message = f"COCO has no sigmas for {point_count} points, so each is 1/{point_count}, as in Ultralytics."
+            findings.add("default-sigmas", f"{message} Give yours with `--sigmas`.")
+        if len(sigmas) != point_count:
+            message = f"There are {len(sigmas)} sigmas for {point_count} keypoints. Give one for each."
+            raise refusal("bad-keypoints", message)
+        area = "each annotation's `area`" if has_areas else f"{options['area_factor']:g} of each label's box area"
+        return sigmas, [f"OKS uses {area}; the sigmas are {origin}."]
+
+    def own_area(self, shapes: Shapes) -> Floats:
+        return box_area(_extent(_points(shapes)))
+
+    def arrays(self, shapes: Shapes) -> dict[str, NDArray[Any]]:
+        return {"points": _points(shapes)}
+
+    def json_columns(self, shapes: Shapes, rows: Ints, sizes: Ints | None = None) -> dict[str, Any]:
+        points = _points(shapes)[rows]
+        columns: dict[str, Any] = {"keypoints": points.reshape(len(rows), 3 * points.shape[1])}
+        if isinstance(shapes, Objects):  # COCOeval ignores an object by this count, whatever its points say
+            columns["num_keypoints"] = np.where(shapes.ignore[rows], 0, np.maximum(_labelled_points(points), 1))
+        return columns
+
+    def draw(self, axes: "Axes", shapes: Shapes, rows: Ints, colour: str, size: tuple[int, int], step: int) -> None:
+        points = _points(shapes)[rows].reshape(-1, 3)
+        x, y = points[points[:, 2] > 0, :2].T
+        axes.scatter(x, y, s=9, color=colour, edgecolors="black", linewidths=0.3)
+
+
+def _points(shapes: Shapes) -> Floats:
+    assert shapes.keypoints is not None
+    return shapes.keypoints
+
+
+def _labelled_points(points: Floats) -> Ints:
+    return (points[..., 2] > 0).sum(axis=1)
+
+
+def _extent(points: Floats) -> Floats:
+    return from_corners(np.hstack([points[..., :2].min(axis=1), points[..., :2].max(axis=1)]))
+
+
+def _unpacked(rows: Sequence[bytes], point_count: int) -> Floats:
+    """[N, points, 3] from compacted rows; NaN for a row with another number of points."""
+    blank = packed((np.nan,) * (3 * point_count))
+    if set(map(len, rows)) - {len(blank)}:
+        rows = [each if len(each) == len(blank) else blank for each in rows]
+    return np.frombuffer(bytearray().join(rows)).reshape(len(rows), point_count, 3)

@@ -1,0 +1,73 @@
+"""The segm task: masks, by the IoU of their pixels."""
+
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cocoeval_bridge.core.findings import Findings
+from cocoeval_bridge.core.limits import MAX_MAGNITUDE
+from cocoeval_bridge.core.masks.checks import checked_masks
+from cocoeval_bridge.core.masks.segmentations import Masks, Rle, Segmentation
+from cocoeval_bridge.core.ragged import Floats, Ints
+from cocoeval_bridge.core.run import Shapes
+from cocoeval_bridge.core.written import WrittenShapes
+from cocoeval_bridge.tasks.base import Geometry, Task
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class MaskTask(Task):
+    name, noun, plural = "segm", "mask", "masks"
+    label_areas = "polygon areas"
+    json_field, json_type = "segmentation", Rle | list[list[float]] | None
+    json_form = "a list of polygons, or RLE"
+    needs_box = False
+    overlap = "masks"
+    knobs = ("coarse_masks",)
+
+    def geometry(self, written: WrittenShapes, sizes: Ints, point_count: int, findings: Findings) -> Geometry:
+        source = written.json_values if written.json_values is not None else _as_segmentations(written)
+        masks = checked_masks(source, sizes, written.place, findings)
+        return Geometry({"masks": masks}, masks.spans.boxes, masks.spans.area)
+
+    def rough_extent(self, written: WrittenShapes, largest_image: Ints, point_count: int) -> Floats:
+        stated = [each.size[::-1] if isinstance(each, Rle) else largest_image for each in written.json_values or ()]
+        sizes = np.array(stated, np.float64).reshape(-1, 2).clip(0, MAX_MAGNITUDE).astype(np.int64)
+        return self.geometry(written, sizes, point_count, Findings()).extent
+
+    def is_sized_by_box(self, written: WrittenShapes) -> bool:
+        return any(isinstance(each, list) for each in written.json_values or ())  # polygons
+
+    def own_area(self, shapes: Shapes) -> Floats:
+        return _masks(shapes).spans.area
+
+    def arrays(self, shapes: Shapes) -> dict[str, NDArray[Any]]:
+        return vars(_masks(shapes).spans)
+
+    def json_columns(self, shapes: Shapes, rows: Ints, sizes: Ints | None = None) -> dict[str, Any]:
+        masks = _masks(shapes)
+        if sizes is not None:
+            return {"segmentation": masks.take(rows).as_strings(sizes)}
+        return {"segmentation": [masks.source[row] for row in rows.tolist()]}
+
+    def draw(self, axes: "Axes", shapes: Shapes, rows: Ints, colour: str, size: tuple[int, int], step: int) -> None:
+        from matplotlib.colors import to_rgba
+
+        if len(rows):
+            covered = np.any([_masks(shapes).spans.bitmap(row, *size)[::step, ::step].copy() for row in rows], axis=0)
+            axes.imshow(covered[..., None] * np.array(to_rgba(colour, 0.4)), extent=(0, size[0], size[1], 0))
+
+
+def _masks(shapes: Shapes) -> Masks:
+    assert shapes.masks is not None
+    return shapes.masks
+
+
+def _as_segmentations(written: WrittenShapes) -> list[Segmentation | None]:
+    if written.polygons is None:
+        return [None] * len(written)
+    flat, cuts = written.polygons.points.ravel(), (2 * written.polygons.offsets).tolist()
+    return [[flat[start:stop]] if start < stop else None for start, stop in pairwise(cuts)]
