@@ -63,7 +63,8 @@ def _hull(first: Tensor, second: Tensor) -> Tensor:
 
 def _areas(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """What they share, and each one's own."""
-    return shared_area(first.unbind(-1), second.unbind(-1), torch), _size(first).prod(-1), _size(second).prod(-1)
+    own, other = ([(each[..., axis], each[..., axis + 2]) for axis in (0, 1)] for each in (first, second))
+    return shared_area(own, other, torch), _size(first).prod(-1), _size(second).prod(-1)
 
 
 def _ratio(part: Tensor, whole: Tensor) -> Tensor:

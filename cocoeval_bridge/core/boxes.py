@@ -3,13 +3,13 @@
 The order of operations is that of pycocotools, since the last bit of an IoU can decide a match.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import Any, Literal, TypeVar
 
 Array = TypeVar("Array", bound=Any)
 BoxFormat = Literal["xyxy", "xywh", "cxcywh"]  # corners; the top left corner and the size; the centre and the size
-Edges = Sequence[Array]  # left, top, right and bottom, an array each
+Extent = tuple[Array, Array]  # where each box starts and ends, on one axis
 
 
 def as_xywh(boxes: Array, box_format: BoxFormat) -> Array:
@@ -42,23 +42,23 @@ def box_area(boxes: Array) -> Array:
     return boxes[:, 2] * boxes[:, 3]
 
 
-def edges_of(boxes: Array) -> Edges[Array]:
-    """Of [N, 4] xywh boxes."""
-    left, top = boxes[:, 0], boxes[:, 1]
-    return left, top, left + boxes[:, 2], top + boxes[:, 3]
+def extents_of(boxes: Array) -> Iterator[Extent[Array]]:
+    """What [N, 4] xywh boxes cover across, and then down. Made one at a time, which spares large temporaries."""
+    return ((boxes[:, axis], boxes[:, axis] + boxes[:, axis + 2]) for axis in (0, 1))
 
 
-def shared_length(first: Sequence[Array], second: Sequence[Array], xp: ModuleType) -> Array:
-    """How far each pair of (start, end) intervals overlaps; negative where they lie apart."""
+def shared_length(first: Extent[Array], second: Extent[Array], xp: ModuleType) -> Array:
+    """How far each pair of extents overlaps; 0 where they lie apart."""
     length = xp.minimum(first[1], second[1])
     length -= xp.maximum(first[0], second[0])
-    return length
+    return getattr(length, "clamp_", length.clip)(min=0)  # in place for a tensor, which spares the engine a copy
 
 
-def shared_area(first: Edges[Array], second: Edges[Array], xp: ModuleType) -> Array:
-    """The area common to each pair of boxes."""
-    across, down = (shared_length(first[axis::2], second[axis::2], xp).clip(min=0) for axis in (0, 1))
-    return across * down
+def shared_area(first: Iterable[Extent[Array]], second: Iterable[Extent[Array]], xp: ModuleType) -> Array:
+    """The area common to each pair of boxes, given by their two extents."""
+    across, down = map(shared_length, first, second, (xp, xp))
+    across *= down
+    return across
 
 
 def overlap_ratio(

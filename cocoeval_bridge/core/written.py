@@ -1,8 +1,9 @@
 """Shapes as a file has them. Each format fills these columns, and loading makes a Run's rows of them."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,7 +119,12 @@ def plain_id(written: WrittenId) -> int | str:
 
 def packed(values: Sequence[float], code: str = "d") -> bytes:
     """Python's floats as float64s (or with code "q", its ints as int64s), at twice the speed of NumPy's own way."""
-    return struct.Struct(f"{len(values)}{code}").pack(*values)
+    return _packer(len(values), code)(*values)
+
+
+@lru_cache(maxsize=4096)
+def _packer(count: int, code: str) -> Callable[..., bytes]:
+    return struct.Struct(f"{count}{code}").pack
 
 
 def check_magnitude(values: Floats, place: Place, findings: Findings) -> None:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from cocoeval_bridge.engine.conventions.base import Convention
 from cocoeval_bridge.engine.overlaps.pairs import Pairs
-from cocoeval_bridge.engine.primitives import is_first, stretches, take, where_true
+from cocoeval_bridge.engine.primitives import is_first, offsets_of, positions, stretches, take, where_true
 from cocoeval_bridge.engine.ranking import Block
 from cocoeval_bridge.engine.sorting import falling_order, stable_sort
 
@@ -109,8 +109,7 @@ def _by_preference(pairs: Pairs, block: Block, convention: Convention) -> Pairs:
     count = len(block.objects)
     tie = pairs.object if convention.iou_ties == "first" else count - 1 - pairs.object
     pairs = pairs.take(stable_sort(tie.add(pairs.slot, alpha=count), count * len(block.detections))[1])
-    detection = is_first(pairs.slot).cumsum(0)
-    overlap, order = falling_order(detection, len(detection) + 1, pairs.overlap)
+    overlap, order = falling_order(pairs.slot, len(block.detections), pairs.overlap)
     return Pairs(pairs.slot, take(pairs.object, order), overlap)
 
 
@@ -118,9 +117,9 @@ def _choices_by_turn(slot: Tensor, turn: Tensor, sizes: list[int]) -> list[Choic
     """The indices are worked out for all turns in one go, and then split."""
     if not sizes:
         return []
-    own_list, place_in_list = stretches(slot)
-    row = stretches(turn)[1].add_(1)  # within the turn, from 1
-    last = row - place_in_list + take(torch.bincount(own_list), own_list) - 1
+    place_in_list = stretches(slot)[1]
+    row = positions(turn).sub_(take(offsets_of(torch.bincount(turn)), turn)).add_(1)  # within the turn, from 1
+    last = take(torch.bincount(slot), slot).add_(row).sub_(place_in_list).sub_(1)
     deepest = turn.new_zeros(len(sizes)).scatter_reduce_(0, turn, place_in_list, "amax").tolist()
     distances = [1 << step for step in range(max(deepest, default=0).bit_length())]
     earlier = [((row - distance) * (place_in_list >= distance)).split(sizes) for distance in distances]

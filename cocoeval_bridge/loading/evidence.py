@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cocoeval_bridge.core.boxes import box_area, edges_of, overlap_ratio, shared_length
+from cocoeval_bridge.core.boxes import box_area, extents_of, overlap_ratio, shared_length
 from cocoeval_bridge.core.ragged import Floats, Ints, expand, group_starts, offsets_of
 from cocoeval_bridge.core.run import Objects
 
@@ -50,12 +50,10 @@ def sightings(objects: Objects, rows: Ints, image: Ints, boxes: Floats) -> Sight
     own, other = expand(offsets[image], counts)
     other = by_image[other]
 
-    own_edges, other_edges = edges_of(boxes), edges_of(objects.boxes)
     shared = np.ones(len(own))
-    for axis in (0, 1):  # most pairs drop out on the first
-        first, second = [each[own] for each in own_edges[axis::2]], [each[other] for each in other_edges[axis::2]]
-        shared *= shared_length(first, second, np)
-        touching = np.flatnonzero(shared > 0)
+    for (start, end), (other_start, other_end) in zip(extents_of(boxes), extents_of(objects.boxes), strict=True):
+        shared *= shared_length((start[own], end[own]), (other_start[other], other_end[other]), np)
+        touching = np.flatnonzero(shared > 0)  # most pairs drop out on the first axis
         own, other, shared = own[touching], other[touching], shared[touching]
     overlap = overlap_ratio(shared, box_area(boxes)[own], box_area(objects.boxes)[other], np)
     best = np.flatnonzero(overlap >= ON_OBJECT)

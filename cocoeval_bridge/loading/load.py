@@ -11,6 +11,7 @@ from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.core.file_names import absolute
 from cocoeval_bridge.core.findings import Findings, InputError
 from cocoeval_bridge.core.options import Options, Reading, part, refuse_ignored
+from cocoeval_bridge.core.process_state import collector_paused
 from cocoeval_bridge.core.run import Run, Source
 from cocoeval_bridge.formats.parsed import ParsedTruth, Predictions
 from cocoeval_bridge.loading.class_join import join_classes
@@ -51,7 +52,8 @@ class _Attempt:
 def load_runs(pairs: Sequence[tuple[GroundTruth, Results | None]], options: Options) -> list[Run]:
     """Each pair of ground truth and predictions as a run. An option that none of them uses is refused."""
     loaders = [_Loader(options) for _ in pairs]
-    runs = [loader.load(*pair) for loader, pair in zip(loaders, pairs, strict=True)]
+    with collector_paused():
+        runs = [loader.load(*pair) for loader, pair in zip(loaders, pairs, strict=True)]
     unused = {name: why for name, why in loaders[0].unused.items() if all(name in each.unused for each in loaders)}
     refuse_ignored(options, unused)
     return runs
@@ -64,7 +66,8 @@ def load_run(
 
     A data set's relative paths are also tried against `working_folder`, by default the process's own.
     """
-    return _Loader(options, working_folder).load(ground_truth, results)
+    with collector_paused():
+        return _Loader(options, working_folder).load(ground_truth, results)
 
 
 class _Loader:

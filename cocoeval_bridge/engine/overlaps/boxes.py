@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from cocoeval_bridge.core.boxes import box_area, edges_of, overlap_ratio, shared_area
+from cocoeval_bridge.core.boxes import box_area, extents_of, overlap_ratio, shared_area
 from cocoeval_bridge.engine.conventions.base import Convention
 from cocoeval_bridge.engine.overlaps.pairs import PairCounter, Pairs, over_all_pairs, over_ranges
 from cocoeval_bridge.engine.primitives import batches, expand, offsets_of, take, where_true
@@ -59,13 +59,15 @@ def _as_measured(boxes: Tensor, convention: Convention) -> Tensor:
 
 def _iou(detections: Tensor, objects: Tensor, region: Tensor | None, convention: Convention) -> Tensor:
     """float64 [P], for each row of two xywh tensors."""
-    edges = [edges_of(boxes) for boxes in (detections, objects)]
     if convention.float32:  # such tools hold corners, and take their sizes from the rounded corners
-        edges = [[edge.float() for edge in each] for each in edges]
-        areas = [(right - left) * (bottom - top) for left, top, right, bottom in edges]
+        own, other = (
+            [(start.float(), end.float()) for start, end in extents_of(each)] for each in (detections, objects)
+        )
+        shared = shared_area(own, other, torch)
+        areas = [(right - left) * (bottom - top) for (left, right), (top, bottom) in (own, other)]
     else:
-        areas = [box_area(boxes) for boxes in (detections, objects)]
-    shared = shared_area(edges[0], edges[1], torch)
+        shared = shared_area(extents_of(detections), extents_of(objects), torch)
+        areas = [box_area(detections), box_area(objects)]
     return overlap_ratio(shared, areas[0], areas[1], torch, region, convention.epsilon).double()
 
 

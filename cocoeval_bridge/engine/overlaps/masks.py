@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from cocoeval_bridge.core.boxes import edges_of, overlap_ratio, shared_area
+from cocoeval_bridge.core.boxes import extents_of, overlap_ratio, shared_area
 from cocoeval_bridge.engine.conventions.base import Convention
 from cocoeval_bridge.engine.overlaps.pairs import Pairs, over_all_pairs
 from cocoeval_bridge.engine.primitives import batches, covered_before, expand, offsets_of, positions, take
@@ -37,7 +37,8 @@ def mask_pairs(run: RunTensors, block: Block, region: Tensor, convention: Conven
     def measure(slots: Tensor, partners: Tensor) -> Pairs:
         # Masks share at most what their boxes share, which rules most pairs out before any span is read.
         own, other = rows_of(slots, partners)
-        at_most = shared_area(edges_of(take(detections["boxes"], own)), edges_of(take(objects["boxes"], other)), torch)
+        boxes = take(detections["boxes"], own), take(objects["boxes"], other)
+        at_most = shared_area(extents_of(boxes[0]), extents_of(boxes[1]), torch)
         slots, partners, _ = reaching(slots, partners, at_most)
         return reaching(slots, partners, _shared_pixels(detections, objects, *rows_of(slots, partners)))
 

@@ -27,7 +27,9 @@ class Pairs(NamedTuple):
 
     @classmethod
     def join(cls, parts: Iterable["Pairs"]) -> "Pairs":
-        return cls(*map(torch.cat, zip(*parts, strict=True)))
+        every = list(parts)
+        filled = [part for part in every if len(part.slot)] or every[:1]
+        return filled[0] if len(filled) == 1 else cls(*map(torch.cat, zip(*filled, strict=True)))
 
 
 class TooManyPairs(Exception):

@@ -14,7 +14,6 @@ import numpy as np
 from cocoeval_bridge.core.findings import Findings, InputError, listed, refusal
 from cocoeval_bridge.core.limits import MAX_MAGNITUDE, MAX_ROWS
 from cocoeval_bridge.core.options import CategoryIds, ScoreColumn
-from cocoeval_bridge.core.process_state import collector_paused
 from cocoeval_bridge.core.ragged import Floats, Ints
 from cocoeval_bridge.core.written import WrittenId, WrittenShapes, check_magnitude, packed, plain_id
 from cocoeval_bridge.formats.coco.annotations import ORIENTED_BOX_LENGTH, Category, Image, other_tasks
@@ -59,8 +58,7 @@ class JsonResults:
         if data.is_a(dict):
             data = self._unwrap(data, findings)
         try:
-            with collector_paused():
-                self.keys, self._detections = self._parse(data, task, findings)
+            self.keys, self._detections = self._parse(data, task, findings)
         except WrongShape as error:
             raise _diagnosis(data, task) or error from None
 

@@ -15,7 +15,6 @@ import numpy as np
 
 from cocoeval_bridge.core.findings import InputError, finding, refusal
 from cocoeval_bridge.core.limits import MAX_JSON_BYTES
-from cocoeval_bridge.core.process_state import collector_paused
 from cocoeval_bridge.core.ragged import Floats, Ints
 from cocoeval_bridge.core.written import packed
 from cocoeval_bridge.formats.syntax.text import opened
@@ -86,8 +85,7 @@ class JsonText(JsonData):
 
     def decode(self, shape: Any, remedy: str) -> Any:
         try:
-            with collector_paused():
-                return _decoder(shape).decode(self.data)
+            return _decoder(shape).decode(self.data)
         except msgspec.ValidationError as error:
             raise self._wrong_shape(error, remedy) from None
         except RecursionError:
@@ -155,10 +153,9 @@ class JsonValue(JsonData):
 
     def decode(self, shape: Any, remedy: str) -> Any:
         try:
-            with collector_paused():
-                with suppress(msgspec.ValidationError):
-                    return msgspec.convert(self.value, shape, strict=False)
-                return msgspec.convert(_plain(self.value), shape, strict=False)
+            with suppress(msgspec.ValidationError):
+                return msgspec.convert(self.value, shape, strict=False)
+            return msgspec.convert(_plain(self.value), shape, strict=False)
         except msgspec.ValidationError as error:
             raise self._wrong_shape(error, remedy) from None
         except (TypeError, ValueError, RecursionError) as error:
@@ -203,4 +200,4 @@ class Distinct(dict[Any, int]):
         return len(self) - 1
 
     def places(self, values: Sequence[Any]) -> Ints:
-        return np.frombuffer(packed(list(map(self.__getitem__, values)), "q"), np.int64)
+        return np.frombuffer(packed(tuple(map(self.__getitem__, values)), "q"), np.int64)
