@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING, Any
 from typing_extensions import Unpack
 
 from cocoeval_bridge.core.findings import refusal
+from cocoeval_bridge.core.option_values import INPUT_SIZE
 from cocoeval_bridge.core.options import (
+    DEFAULT_FPS,
+    DEFAULT_WEIGHTS,
     AnyPath,
     Attaching,
     Auditing,
@@ -26,18 +29,19 @@ from cocoeval_bridge.core.options import (
 from cocoeval_bridge.core.progress import Progress, silent
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.engine.conventions import by_name
+from cocoeval_bridge.engine.conventions.ultralytics import ULTRALYTICS
 from cocoeval_bridge.formats.coco.export import coco_files
 from cocoeval_bridge.loading.load import load_runs
 from cocoeval_bridge.loading.sources import GroundTruth, Results
 from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.workflows import outputs
 from cocoeval_bridge.workflows import score as scoring
-from cocoeval_bridge.workflows.model_card import DEFAULT_FPS, DEFAULT_WEIGHTS
 
 if TYPE_CHECKING:  # each job imports its own modules, so that none pays for pandas, torch or matplotlib unasked
     from cocoeval_bridge.analysis.history import History
     from cocoeval_bridge.audit.candidate import MapFunction
-    from cocoeval_bridge.integrations.ultralytics.callback import Check
+    from cocoeval_bridge.integrations.ultralytics.callback import Callback
     from cocoeval_bridge.integrations.ultralytics.validation import Validation
     from cocoeval_bridge.workflows.audit import Audit
     from cocoeval_bridge.workflows.compare import Comparison
@@ -106,8 +110,10 @@ def explain(
     from cocoeval_bridge.workflows.explain import explain
 
     chosen = checked(options, Explaining)
-    if imgsz and "coarse_masks" not in TASKS[run.task].knobs:
-        raise refusal("bad-option", f"`--imgsz` would be ignored, since the task is {run.task}. Leave it out.")
+    if imgsz is not None:
+        imgsz = INPUT_SIZE.read("imgsz", imgsz)
+        if "coarse_masks" not in by_name(source or ULTRALYTICS.name).knobs_of(TASKS[run.task]):
+            raise refusal("bad-option", "`--imgsz` would be ignored, since only a trainer's masks depend on it.")
     return explain(run, chosen, source, None if claimed is None else str(claimed), official, imgsz, progress)
 
 
@@ -217,11 +223,11 @@ def val(
     return validate(Path(model), Path(data), arguments or {}, chosen, Path(out) if out else None, progress)
 
 
-def attach(model: Any, **options: Unpack[Attaching]) -> "Check":
+def attach(model: Any, **options: Unpack[Attaching]) -> "Callback":
     """Verify and explain each later `model.val()`, and the final validation of `model.train()`."""
-    from cocoeval_bridge.integrations.ultralytics.callback import Check
+    from cocoeval_bridge.integrations.ultralytics.callback import Callback
 
-    return Check(model, checked(options, Attaching))
+    return Callback(model, checked(options, Attaching))
 
 
 def _with_a_use_for_seed(options: Options) -> Options:

@@ -11,7 +11,7 @@ from cocoeval_bridge.core.boxes import BoxFormat
 from cocoeval_bridge.core.option_values import TRUTH_VALUE
 from cocoeval_bridge.core.options import Scoring, checked
 from cocoeval_bridge.core.result import Result
-from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Run
 from cocoeval_bridge.engine.evaluate import evaluate_tensors
 from cocoeval_bridge.engine.per_image import Collected, PerImage
 from cocoeval_bridge.engine.tensors import usable_device
@@ -43,7 +43,7 @@ class Evaluator:
         self.class_names = None if class_names is None else [class_names[label] for label in range(len(class_names))]
         chosen = checked(options, Scoring)
         refuse_unused_caps(chosen)
-        self._rules = rules(chosen, BOXES.name)
+        self._rules = rules(chosen, BOXES.name, DEFAULT_BENCHMARK)
         self._chosen_device = usable_device(chosen["device"]) if options.get("device") else None
         self.reset()
 

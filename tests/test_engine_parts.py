@@ -21,7 +21,7 @@ from cocoeval_bridge.engine.evaluate import evaluate
 from cocoeval_bridge.engine.lanes import Lanes
 from cocoeval_bridge.engine.matching import Choices, Matcher, all_free
 from cocoeval_bridge.engine.overlaps.pairs import Pairs
-from cocoeval_bridge.engine.primitives import batches, covered_before, expand, inverse, offsets_of, owners, stretches
+from cocoeval_bridge.engine.primitives import batches, covered_before, expand, inverse, offsets_of, owners_at, stretches
 from cocoeval_bridge.engine.ranking import Block
 from cocoeval_bridge.engine.sorting import falling_order, stable_sort
 
@@ -54,7 +54,7 @@ def test_ragged_ranges(lengths):
     expected = [(place, starts[place] + step) for place, length in enumerate(lengths) for step in range(length)]
     assert list(zip(*lists(expand(ints(*starts), ints(*lengths))), strict=True)) == expected
     assert offsets_of(ints(*lengths)).tolist() == [0, *itertools.accumulate(lengths)]
-    assert owners(offsets_of(ints(*lengths))).tolist() == [owner for owner, _ in expected]
+    assert owners_at(offsets_of(ints(*lengths))).tolist() == [owner for owner, _ in expected]
 
 
 @given(small_lists)

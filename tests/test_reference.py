@@ -21,7 +21,7 @@ from cocoeval_bridge.reference.official import official_result
 def test_sharded_plain_and_textbook_are_equal(task):
     for seed in range(40):
         truth, results, loading, scoring = hurtful.make(seed, task)
-        run, grid = cb.load(truth, results, **loading), chosen_grid(checked(scoring), task)
+        run, grid = cb.load(truth, results, **loading), chosen_grid(checked(scoring), task, "coco")
         expected = hurtful.textbook(truth, results, task, loading.get("sigmas"), **scoring).eval
         assert_same_arrays(official_result(run, grid, "sharded"), expected)
         assert_same_arrays(official_result(run, grid, "plain"), expected)
@@ -33,7 +33,7 @@ def test_worker_processes_give_the_textbook_result(classes, monkeypatch):
     monkeypatch.setattr(official, "worker_count", lambda: 3)
     truth, results = workload(classes=classes)
     run = cb.load(truth, results)
-    assert len(shards.plan(run, official_grid("bbox"), 3)) >= 3
+    assert len(shards.plan(run, official_grid("bbox", "coco"), 3)) >= 3
     for mode in ("sharded", "plain"):
         assert_same_arrays(official_result(run, mode=mode), hurtful.textbook(truth, results).eval)
 

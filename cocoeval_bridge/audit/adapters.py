@@ -103,7 +103,7 @@ def from_cocoeval(evaluator: Any, coco: Any = None) -> MapFunction:
             evaluation.evaluate()
             evaluation.accumulate()
             evaluation.summarize()
-        stats = dict(zip(statistics(run.task, Grid()), evaluation.stats, strict=False))
+        stats = dict(zip(statistics(run.task, Grid(), run.benchmark), evaluation.stats, strict=False))
         arrays = {key: np.asarray(evaluation.eval[key]) for key in ("precision", "recall")}
         return stats | arrays | {"classes": np.arange(len(run.classes))}
 

@@ -144,7 +144,7 @@ class Examination:
 
         if all(self.check(rule).passed for rule in self.rules):
             return "coco"
-        for convention in map(by_name, ALL_NAMES[1:]):
+        for convention in (each for each in map(by_name, ALL_NAMES) if not each.is_official):
             scenes = [scene for rule in self.rules for scene in rule.scenes] + self.random_scenes
             if not convention.by_size:
                 open_questions = {scene for rule in RULES if rule.name in UNSPECIFIED for scene in rule.scenes}

@@ -82,7 +82,7 @@ def find_witness(
     The engine stands in for pycocotools while shrinking, for speed; the result is scored by pycocotools.
     """
     deadline = time.monotonic() + seconds
-    grid, atol = chosen_grid(candidate.options, run.task), candidate.options["atol"]
+    grid, atol = chosen_grid(candidate.options, run.task, run.benchmark), candidate.options["atol"]
 
     def shows_it(smaller: Run) -> bool:
         if time.monotonic() > deadline or not len(smaller.images):
@@ -108,7 +108,7 @@ def witness_as_it_is(candidate: Candidate, run: Run, call: Call, title: str = "A
     """`call` is what was first seen: a fault, or else a disagreement."""
     final, options = candidate(run), candidate.options
     diff = final.answer and compare_answer(
-        official_result(run, chosen_grid(options, run.task)), final.answer, options["atol"]
+        official_result(run, chosen_grid(options, run.task, run.benchmark)), final.answer, options["atol"]
     )
     worst = diff.disagreements[0] if diff and diff.disagreements else None
     return Witness(run, candidate, worst, call.fault and final.fault, title)

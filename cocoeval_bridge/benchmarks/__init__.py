@@ -14,15 +14,15 @@ from cocoeval_bridge.tasks import TASKS
 BENCHMARKS: dict[str, Benchmark] = {benchmark.name: benchmark for benchmark in (Coco(),)}
 
 
-def official_grid(task: str, benchmark: str = "coco") -> Grid:
+def official_grid(task: str, benchmark: str) -> Grid:
     return BENCHMARKS[benchmark].grid(TASKS[task])
 
 
-def statistics(task: str, grid: Grid, benchmark: str = "coco") -> dict[str, Statistic]:
+def statistics(task: str, grid: Grid, benchmark: str) -> dict[str, Statistic]:
     return BENCHMARKS[benchmark].statistics(TASKS[task], grid)
 
 
-def chosen_grid(options: Options, task: str, benchmark: str = "coco") -> Grid:
+def chosen_grid(options: Options, task: str, benchmark: str) -> Grid:
     """The official grid, with what the options change."""
     official = official_grid(task, benchmark)
     iou, caps = (tuple(np.atleast_1d(each or ()).tolist()) for each in (options["iou"], options["max_dets"]))

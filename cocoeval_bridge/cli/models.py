@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from cocoeval_bridge.cli.arguments import Given, TruthPath, taking, text
-from cocoeval_bridge.core.options import Auditing, Comparing, Reading, Validating
+from cocoeval_bridge.core.options import DEFAULT_FPS, DEFAULT_WEIGHTS, Auditing, Comparing, Reading, Validating
 
 
 @taking(Validating, without=["device"])
@@ -85,9 +85,9 @@ def compare(
     costs: Annotated[
         Path | None, text("A CSV with name and any of parameters, gflops, size_mb, latency_ms.", "FILE")
     ] = None,
-    map_weight: Annotated[float, text("In the speed-accuracy score. Default: 0.7.", "X")] = 0.7,
-    speed_weight: Annotated[float, text("In the speed-accuracy score. Default: 0.3.", "X")] = 0.3,
-    target_fps: Annotated[float, text("The speed that earns the full weight. Default: 30.", "X")] = 30,
+    map_weight: Annotated[float, text("In the speed-accuracy score. Default: 0.7.", "X")] = DEFAULT_WEIGHTS[0],
+    speed_weight: Annotated[float, text("In the speed-accuracy score. Default: 0.3.", "X")] = DEFAULT_WEIGHTS[1],
+    target_fps: Annotated[float, text("The speed that earns the full weight. Default: 30.", "X")] = DEFAULT_FPS,
     out: Annotated[Path | None, text("Write the tables and charts here.", "DIR")] = None,
 ) -> None:
     """Verify several models, and say which differences are more than the luck of the sample (1,000 resamples)."""

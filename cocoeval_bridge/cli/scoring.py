@@ -109,10 +109,7 @@ def explain(
     official_gt: Annotated[
         Path | None, text("A second ground truth to end on, such as COCO's own JSON.", "FILE")
     ] = None,
-    imgsz: Annotated[
-        int | None,
-        typer.Option(min=32, max=16384, help="The trainer's input size, for masks. Default: 640.", metavar="N"),
-    ] = None,
+    imgsz: Annotated[int | None, text("The trainer's input size, for masks. Default: 640.", "N")] = None,
     out: Annotated[Path | None, text("Write the waterfall here, as a table and a figure.", "DIR")] = None,
 ) -> None:
     """Show why another tool's number differs from the official one, cause by cause."""

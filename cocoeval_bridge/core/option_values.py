@@ -100,6 +100,7 @@ POSITIVE = Parser(lambda value: _number(value, 1e-9, 1e9), "a positive number")
 FROM_ZERO = Parser(lambda value: _number(value, 0, math.inf), "a number from 0")
 SEED = Parser(lambda value: _number(value, 0, 2**53, True), "a whole number from 0")
 REPLICATES = Parser(lambda value: _number(value, 0, 100_000, True), "a number of replicates up to 100,000")
+INPUT_SIZE = Parser(lambda value: _number(value, 32, 16384, True), "a size from 32 to 16,384 pixels")
 SIGMAS = Parser(lambda value: _numbers(value, 1e-9, 1e9), "one positive number for each keypoint")
 CAPS = Parser(lambda value: _steps(value, 1, 2**31 - 2, True), "positive whole numbers such as 1,10,100")
 THRESHOLDS = Parser(

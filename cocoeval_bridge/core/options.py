@@ -36,6 +36,9 @@ AnyPath = str | PathLike[str]
 Claims = str | Mapping[str, str | float] | Sequence[tuple[str, str]]
 
 
+DEFAULT_WEIGHTS, DEFAULT_FPS = (0.7, 0.3), 30.0  # of mAP and speed in `compare`'s score; the speed that earns it all
+
+
 class Option(NamedTuple):
     default: Any
     metavar: str | None  # what stands for its value in the help; None for a flag
@@ -51,7 +54,9 @@ def _flag(meaning: str, default: bool = False) -> Option:
 class Labelling(TypedDict, total=False):
     """What the labels mean."""
 
-    task: Annotated[TaskName, Option("bbox", "TASK", "bbox (default), segm or keypoints.", one_of(get_args(TaskName)))]
+    task: Annotated[
+        TaskName, Option("bbox", "TASK", f"{', '.join(get_args(TaskName))}. Default: bbox.", one_of(get_args(TaskName)))
+    ]
     sigmas: Annotated[Sequence[float] | None, Option(None, "LIST", "OKS sigmas, one for each keypoint.", SIGMAS)]
     area_factor: Annotated[
         float, Option(0.53, "X", "A keypoint label's area as a share of its box. Default: 0.53.", POSITIVE)

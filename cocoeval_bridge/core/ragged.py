@@ -1,4 +1,4 @@
-"""NumPy helpers for ragged data kept as one flat array."""
+"""Ragged data kept as one flat array, in NumPy. Loading must work without torch; the engine has its own for tensors."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -42,7 +42,7 @@ def rows_by_key(keys: Ints, count: int) -> list[Ints]:
     return np.split(order, offsets_of(np.bincount(keys, minlength=count))[1:-1]) if count else []
 
 
-def batches(offsets: Ints, size: int) -> Iterator[slice]:
+def batches_at(offsets: Ints, size: int) -> Iterator[slice]:
     """Consecutive whole segments of about `size` items at a time, which bounds memory and stays in cache."""
     start = 0
     while start < len(offsets) - 1:

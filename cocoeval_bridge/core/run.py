@@ -13,7 +13,8 @@ from cocoeval_bridge.core.ragged import Bools, Floats, Ints
 
 ImageId = int | str
 # What became of the `bbox` of mask or keypoint results. pycocotools loads polygon results only if it sizes them.
-ResultBoxes = Literal["none", "left out", "size them"]
+ResultBoxes = Literal["none", "left-out", "gives-size"]
+DEFAULT_BENCHMARK = "coco"
 ALL_CLASSES = "all classes"
 EVERY_ROW = slice(None)
 UNSTATED: Any = np.zeros(0)  # stands for a column that has its default in every row
@@ -113,16 +114,18 @@ class LabelFormat:
     has_areas: bool = False  # it states each object's area
     crowd_noun: str | None = None  # what it calls the objects that COCOeval gets as crowds, if it has any
     only_boxes: bool = False
+    is_pycocotools_own: bool = False  # plain pycocotools can open the user's file itself
+    is_ultralytics_own: bool = False  # Ultralytics can validate on it
 
 
-COCO_JSON = LabelFormat("COCO JSON", has_ids=True, has_areas=True, crowd_noun="crowd")
+COCO_JSON = LabelFormat("COCO JSON", has_ids=True, has_areas=True, crowd_noun="crowd", is_pycocotools_own=True)
 
 
 @dataclass(frozen=True)
 class Source:
     """Where a run came from and how it was read."""
 
-    labels: LabelFormat = COCO_JSON
+    label_format: LabelFormat = COCO_JSON
     ground_truth: Path | None = None  # None for data given in memory
     predictions: Path | None = None  # the JSON file or txt folder that was read
     working_folder: Path | None = None  # where the data set was found by a path that is relative to it
@@ -135,7 +138,7 @@ class Source:
 
     @property
     def format(self) -> str:
-        return self.labels.name
+        return self.label_format.name
 
 
 @dataclass(frozen=True)
@@ -150,7 +153,7 @@ class Run:
     sigmas: tuple[float, ...] = ()  # keypoints only
     source: Source = Source()
     findings: tuple[Finding, ...] = ()
-    benchmark: str = "coco"  # a key of `benchmarks.BENCHMARKS`
+    benchmark: str = DEFAULT_BENCHMARK  # a key of `benchmarks.BENCHMARKS`
 
     def __repr__(self) -> str:
         return f"Run({self.task}, {', '.join(f'{count} {name}' for name, count in self.counts.items())})"

@@ -15,7 +15,7 @@ from cocoeval_bridge.engine.primitives import expand, offsets_of, take, where_tr
 
 
 class Arrays(NamedTuple):
-    """The last two axes are the classes in `labels` and the panels."""
+    """The last two axes are the classes in `labels` and the panels. -1 stands where there is nothing to find."""
 
     labels: Tensor  # the classes that have something to find
     precision: Tensor  # [IoU, recall, ., .]
@@ -47,28 +47,29 @@ class Accumulator:
 
         shape = (len(grid.iou), len(grid.recalls), len(self._to_find))
         self._precision, self._scores = (self._recalls.new_zeros(shape) for _ in range(2))
-        self._recall, self._final_precision, self._area = self._recalls.new_zeros(3, shape[0], shape[2])
+        self._recall, self._final_precision, self._integral = self._recalls.new_zeros(3, shape[0], shape[2])
         self._top_scores = self._recalls.new_zeros(shape[2])
         self._has_negative_scores = False
 
     def add(self, outcomes: Outcomes) -> None:
         panel_count, rule = len(self._panels), self._rule
         panel = torch.arange(panel_count, device=self._place.device)
-        columns = (self._place[outcomes.classes] * panel_count + panel[:, None]).view(-1)  # for each of its curves
+        # Points number a block's curves by panel, then by class. `columns[curve]` translates that to our order.
+        columns = (self._place[outcomes.classes] * panel_count + panel[:, None]).view(-1)
         to_find = take(self._to_find, columns)
         last_reached, table_starts = self._recall_tables(self._to_find_by_class[outcomes.classes])
         self._note_scores(outcomes, columns)
 
         def add_points(threshold: int, points: Points) -> None:
-            entry = take(table_starts, points.curve).add_(points.true_positives)
+            entry = take(table_starts, points.curve).add_(points.true_positives)  # in its curve's table
             last, column = take(last_reached, entry), take(columns, points.curve)
-            cell = column.add(last, alpha=len(self._to_find))
-            reach = Reach(last, lambda: take(last_reached, (entry - 1).clamp_(min=0)), column, cell)
+            flat = column.add(last, alpha=len(self._to_find))
+            reach = Reach(last, lambda: take(last_reached, (entry - 1).clamp_(min=0)), column, flat)
             rule.sample(self._precision[threshold], points, reach)
             scatter_maximum(self._scores[threshold], reach, points.scores)  # scores only fall, so theirs is an envelope
             self._recall[threshold].index_copy_(0, columns, points.final_hits.double() / to_find)
             if rule.area_of_points:
-                self._area[threshold].index_copy_(0, columns, rule.area_of_points(points, to_find))
+                self._integral[threshold].index_copy_(0, columns, rule.area_of_points(points, to_find))
             if self._ramp:
                 final = points.final_hits.double() / points.final_detections.clamp(min=1)
                 self._final_precision[threshold].index_copy_(0, columns, final)
@@ -86,7 +87,7 @@ class Accumulator:
         for array in (self._precision, self._scores, self._recall):
             array.index_fill_(-1, undefined, -1)
 
-        area = self._area if self._rule.area_of_points else None
+        area = self._integral if self._rule.area_of_points else None
         if self._rule.area_of_samples:
             curves = Sampled(self._recalls, self._precision, self._recall, self._final_precision)
             area = self._rule.area_of_samples(curves, self._ramp)
@@ -106,6 +107,7 @@ class Accumulator:
         totals = to_find.T.reshape(-1)
         table, hits = expand(torch.zeros_like(totals), totals + 1)
         recall = hits.double() / take(totals, table).clamp_(min=1)
+        # This counts the recalls that are reached, so 1 less is the index of the highest.
         reached = torch.bucketize(recall, self._recalls, right=not self._rule.must_pass)
         starts = offsets_of(totals + 1)[:-1].view(to_find.shape[1], len(to_find))
         return reached.sub_(1).clamp_(min=0), take(starts, self._panel_area).view(-1)

@@ -56,7 +56,10 @@ def totals_by_class(label: Tensor, weights: Tensor, class_count: int) -> Tensor:
 def score_block(
     run: RunTensors, block: Block, grid: Grid, convention: Convention, required_lanes: Tensor, patient: bool = True
 ) -> ScoredBlock:
-    """`required_lanes` is [objects]: the lanes in which each of the run's objects has to be found."""
+    """`required_lanes` is [objects]: the lanes in which each of the run's objects has to be found.
+
+    Unless `patient`, a block with too many pairs to hold at once raises TooManyPairs, and is not matched in rounds.
+    """
     required = take(required_lanes, block.objects)
     pairs, won = _matched_pairs(run, block, grid, convention, required, patient)
     scores, slots = curve_order(run, block, convention)
@@ -89,7 +92,7 @@ def _matched_pairs(
         matcher = Matcher(pairs, block, reusable, convention)
         close, is_required = lanes.reached(matcher.pairs.overlap, thresholds), take(required, matcher.pairs.object)
         won = torch.stack([matcher.match(close[word], is_required, free[word]) for word in range(lanes.words)])
-        kept = where_true((won[0] if len(won) == 1 else won.amax(0)).bool())
+        kept = where_true((won[0] if len(won) == 1 else won.amax(0)).bool())  # no set of lanes is negative
         winners.append(matcher.pairs.take(kept))
         their_lanes.append(torch.stack([take(word, kept) for word in won]))
     return Pairs.join(winners), torch.cat(their_lanes, dim=1)

@@ -29,7 +29,7 @@ class Points(NamedTuple):
     true_positives: Tensor  # [E], so far on the curve
     precision: Tensor  # [E]
     scores: Tensor  # [E]
-    is_hit: Tensor  # [E], 1 at a true positive, and 0 at a detection that took an ignored object
+    is_hit: Tensor  # [E], 1 at a true positive, and 0 at a detection that is excused
     final_hits: Tensor  # [curves], all its true positives
     final_detections: Tensor  # [curves], all its true and false positives
 
@@ -44,10 +44,9 @@ class Steps(NamedTuple):
     changed: Tensor  # int16 [S], the thresholds, a bit each, at which a match changes it
     hit: Tensor  # int16 [S], the thresholds at which it is a true positive
     inside: Tensor  # int16 [S], 1 if its own size is in range, so that unmatched it would be a false positive
-    unmatched: Tensor  # [S], the curve's false positives up to and including it, were nothing matched
+    false_if_unmatched: Tensor  # [S], the curve's false positives up to and including it, were nothing matched
     scores: Tensor  # [S]
-    curve_starts: Tensor  # [curves + 1]
-    final_unmatched: Tensor  # [curves], all its false positives, were nothing matched
+    final_false_if_unmatched: Tensor  # [curves], all its false positives, were nothing matched
 
 
 def for_each_threshold(
@@ -65,6 +64,7 @@ def for_each_threshold(
 
 
 def steps_of(outcomes: Outcomes, word: int, grid: Grid, panels: Sequence[Panel]) -> Steps:
+    """The steps of every curve, for the thresholds of one word."""
     lanes, class_count = Lanes.of(grid), len(outcomes.class_starts) - 1
     rows = where_true(outcomes.matched[word] != 0)
     label = torch.searchsorted(outcomes.class_starts, rows, right=True).sub_(1)
@@ -75,37 +75,40 @@ def steps_of(outcomes: Outcomes, word: int, grid: Grid, panels: Sequence[Panel])
     by_area = {}
     for area in {area for area, _ in panels}:
         inside, own_hit = take(outcomes.inside[area], rows).short(), lanes.within_area(hit, area)
+        # Changed: it is a hit, or it is matched and its own size is in range.
         changed = lanes.within_area(matched, area).mul_(inside).bitwise_or_(own_hit)
         by_area[area] = (changed, own_hit, inside)
-    within_cap = {cap: outcomes.rank < grid.max_dets[cap] for cap in {cap for _, cap in panels}}
+    within_cap = {cap: outcomes.rank < cap for cap in {grid.max_dets[index] for _, index in panels}}
 
     parts, running = [], outcomes.rank.new_zeros(len(outcomes.rank) + 1, dtype=torch.int32)
-    for panel, (area, cap) in enumerate(panels):
-        kept = where_true((by_area[area][0] != 0).logical_and_(rank < grid.max_dets[cap]))
+    for panel, (area, cap_index) in enumerate(panels):
+        cap = grid.max_dets[cap_index]
+        kept = where_true((by_area[area][0] != 0).logical_and_(rank < cap))
         # One running count serves all classes, once what it had reached at each class's start is taken off.
         torch.cumsum(outcomes.inside[area] & within_cap[cap], 0, dtype=torch.int32, out=running[1:])
         at_class_start, own_label = take(running, outcomes.class_starts), take(label, kept)
-        unmatched = take(running[1:], take(rows, kept)).sub_(take(at_class_start, own_label))
+        false_if_unmatched = take(running[1:], take(rows, kept)).sub_(take(at_class_start, own_label))
         curve = own_label.add_(panel * class_count)
-        flags = (take(column, kept) for column in by_area[area])
-        parts.append((curve, *flags, unmatched, take(scores, kept), at_class_start.diff()))
-    curve, changed, hit, inside, unmatched, scores, final = map(torch.cat, zip(*parts, strict=True))
-    starts = torch.searchsorted(curve, torch.arange(len(final) + 1, device=curve.device))
-    return Steps(curve, changed, hit, inside, unmatched, scores, starts, final)
+        changed, own_hit, inside = (take(column, kept) for column in by_area[area])
+        parts.append(
+            Steps(curve, changed, own_hit, inside, false_if_unmatched, take(scores, kept), at_class_start.diff())
+        )
+    return Steps(*map(torch.cat, zip(*parts, strict=True)))
 
 
 def points_of(steps: Steps, bit: int) -> Points:
     """The curves at the threshold that has this bit in `steps`."""
     rows = where_true((steps.changed & (1 << bit)).bool())
-    curve, starts = take(steps.curve, rows), torch.searchsorted(rows, steps.curve_starts)
+    curve = take(steps.curve, rows)
+    starts = torch.searchsorted(curve, torch.arange(len(steps.final_false_if_unmatched) + 1, device=curve.device))
     is_hit = (take(steps.hit, rows) >> bit).bitwise_and_(1)
     # Against leaving it unmatched, precision's denominator gains 1 by a hit whose own size is out of range, loses 1 by
     # a detection that is excused, and stays by a hit that would have been a false positive.
     gain = is_hit - take(steps.inside, rows)
     (hits, gained), (final_hits, final_gained) = two_running_sums(is_hit, gain, curve, starts)
-    detections = gained.add_(take(steps.unmatched, rows)).double()
+    detections = gained.add_(take(steps.false_if_unmatched, rows)).double()
     precision = hits / detections.add_(np.spacing(1))  # COCOeval's guard against 0 / 0, which sets the last bit
-    final_detections = steps.final_unmatched + final_gained
+    final_detections = steps.final_false_if_unmatched + final_gained
     return Points(curve, hits, precision, take(steps.scores, rows), is_hit, final_hits, final_detections)
 
 

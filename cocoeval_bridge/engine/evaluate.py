@@ -43,8 +43,8 @@ def evaluate(
 def evaluate_tensors(run: RunTensors, grid: Grid, convention: Convention = COCO, patient: bool = True) -> Result:
     """Score tensors where they are. Only the finished arrays move to the host."""
     grid = _as_the_convention_has_it(grid, convention)
-    classes, required = grid.class_names(run.classes), required_objects(run, grid, convention)
-    to_find = totals_by_class(grid.class_of(run.objects.label), required, len(classes))
+    names, required = grid.class_names(run.classes), required_objects(run, grid, convention)
+    to_find = totals_by_class(grid.class_of(run.objects.label), required, len(names))
     accumulator = Accumulator(to_find, grid, grid.panels, convention)
     ranking, required_lanes = Ranking(run, grid, convention), Lanes.of(grid).of_areas(required)
 
@@ -56,12 +56,13 @@ def evaluate_tensors(run: RunTensors, grid: Grid, convention: Convention = COCO,
     blocks = side_by_side(score, ranking.class_ranges, required.device)
     matches, operating_point = _matches(blocks, required, grid, len(run.scores)), {}
     if convention.operating_point:
-        scores = _on_host([block.outcomes.scores for block in blocks])
+        scores = _as_numpy([block.outcomes.scores for block in blocks])
         starts = offsets_of(torch.cat([block.outcomes.class_starts.diff() for block in blocks]))
-        operating_point = trainer_operating_point(matches, scores, _on_host([starts]), _on_host([to_find[:, 0]]))
+        of_all_sizes = _as_numpy([to_find[:, 0]])
+        operating_point = trainer_operating_point(matches, scores, _as_numpy([starts]), of_all_sizes)
     return Result(
         task=run.task.name,
-        classes=classes,
+        classes=names,
         grid=grid,
         statistics=run.benchmark.statistics(run.task, grid),
         curves=_curves(accumulator.finish(), grid),
@@ -100,24 +101,24 @@ def _curves(arrays: Arrays, grid: Grid) -> Curves:
 
     precision, recall, scores = map(by_area_and_cap, (arrays.precision, arrays.recall, arrays.scores))
     integral = None if arrays.integral is None else by_area_and_cap(arrays.integral)
-    return Curves(_on_host([arrays.labels]), precision, recall, scores, integral)
+    return Curves(_as_numpy([arrays.labels]), precision, recall, scores, integral)
 
 
 def _matches(blocks: Sequence[ScoredBlock], required: Tensor, grid: Grid, detection_count: int) -> Matches:
     return Matches(
         grid=grid,
         detection_count=detection_count,
-        ranked=_on_host([block.ranked for block in blocks]),
-        rank=_on_host([block.outcomes.rank for block in blocks]),
-        inside=_on_host([block.outcomes.inside for block in blocks]),
-        required=_on_host([required]),
-        pair_detection=_on_host([block.pair_detection for block in blocks]),
-        pair_object=_on_host([block.pair_object for block in blocks]),
-        pair_overlap=_on_host([block.pair_overlap for block in blocks]),
-        pair_lanes=_on_host([block.pair_lanes for block in blocks]),
+        ranked=_as_numpy([block.ranked for block in blocks]),
+        rank=_as_numpy([block.outcomes.rank for block in blocks]),
+        inside=_as_numpy([block.outcomes.inside for block in blocks]),
+        required=_as_numpy([required]),
+        pair_detection=_as_numpy([block.pair_detection for block in blocks]),
+        pair_object=_as_numpy([block.pair_object for block in blocks]),
+        pair_overlap=_as_numpy([block.pair_overlap for block in blocks]),
+        pair_lanes=_as_numpy([block.pair_lanes for block in blocks]),
     )
 
 
-def _on_host(parts: Sequence[Tensor]) -> NDArray[Any]:
+def _as_numpy(parts: Sequence[Tensor]) -> NDArray[Any]:
     """The parts, joined along their last axis."""
     return (parts[0] if len(parts) == 1 else torch.cat(list(parts), dim=-1)).cpu().numpy()

@@ -1,6 +1,8 @@
 """The ways in which tools turn a precision-recall curve into one number. Each has one function here.
 
-The envelope of a curve is, at each recall, the best precision at that recall or any higher one.
+The envelope of a curve is, at each recall, the best precision at that recall or any higher one. A curve comes as
+`Points`: one for each matched detection, with the precision and the true positives so far. Its samples are its values
+at the grid's recalls, kept as one column of a [recalls, curves] tensor.
 """
 
 from collections.abc import Callable
@@ -23,7 +25,7 @@ class Reach(NamedTuple):
     last: Tensor  # [E], the index of the highest recall that it reaches
     last_before: Callable[[], Tensor]  # [E], the same with one true positive fewer
     column: Tensor  # [E], its curve's column of the samples
-    cell: Tensor  # [E], `last` and `column` as one index into the flattened samples
+    flat: Tensor  # [E], `last` and `column` as one index into the flattened samples
 
 
 class Sampled(NamedTuple):
@@ -74,6 +76,7 @@ def trapezoid_area(curves: Sampled, ramp: bool) -> Tensor:
     if ramp:
         end, recalls = curves.final_recall[:, None], curves.recalls[:, None]
         line = curves.final_precision[:, None] * (1 - recalls) / (1 - end).clamp(min=np.spacing(1))
+        # A final recall of -1 marks a curve with nothing to find.
         curves.precision.add_(torch.where((recalls >= end) & (end >= 0), line, 0))
     return torch.trapezoid(curves.precision, curves.recalls, dim=1)
 
@@ -85,7 +88,7 @@ class IntegrationRule:
     sample: Callable[[Tensor, Points, Reach], None] = sample_envelope
     is_envelope: bool = True
     recalls: tuple[float, ...] | None = None  # None: the grid's own
-    must_pass: bool = False  # a point reaches only the recalls below its own, as under linear interpolation
+    must_pass: bool = False  # to stop exactly on a recall is not to reach it, as under linear interpolation
     area_of_points: Callable[[Points, Tensor], Tensor] | None = None
     area_of_samples: Callable[[Sampled, bool], Tensor] | None = None
 
@@ -101,7 +104,7 @@ INTEGRATION_RULES: dict[Integration, IntegrationRule] = {
 
 def scatter_maximum(samples: Tensor, reach: Reach, values: Tensor) -> None:
     """Raise `samples` [recalls, curves] to each point's value, at the highest recall that the point reaches."""
-    samples.view(-1).scatter_reduce_(0, reach.cell, values, "amax")
+    samples.view(-1).scatter_reduce_(0, reach.flat, values, "amax")
 
 
 def maximum_from_right(samples: Tensor) -> None:

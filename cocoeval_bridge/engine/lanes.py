@@ -50,6 +50,10 @@ class Lanes:
         one_area = (1 << self.width) - 1
         return (chosen * (self._lowest_lanes(chosen.device) * one_area)[:, None]).sum(0)
 
+    def everywhere(self, chosen: Tensor) -> Tensor:
+        """[words, N]: every lane where bool `chosen` [N] holds, and none elsewhere."""
+        return self.of_areas(chosen.expand(self.areas, -1)).expand(self.words, -1)
+
     def reached(self, overlap: Tensor, thresholds: Tensor) -> list[Tensor]:
         """For each word, [N]: the lanes, in every size range, whose threshold each overlap reaches."""
         lowest = self._lowest_lanes(overlap.device).sum()

@@ -16,7 +16,7 @@ class Assignment:
     object: Ints  # [detections], the object taken, or -1
     overlap: Floats  # [detections], with that object, or 0
     true_positive: Bools  # [detections]
-    false_positive: Bools  # [detections]; a detection that is neither is ignored or beyond the cap
+    false_positive: Bools  # [detections]; neither: excused, unmatched and out of range, or beyond a cap
     missed: Bools  # [objects], had to be found and was not
 
 
@@ -26,14 +26,14 @@ class Matches:
 
     grid: Grid
     detection_count: int
-    ranked: Ints  # [R], detection rows by class, then in the order that the curves take them
-    rank: Ints  # [R], place among the detections of the same image and class
-    inside: Bools  # [areas, R], the detection's own size is in range
+    ranked: Ints  # the rows of the run's detections by class, then by falling score; also those beyond a group's cap
+    rank: Ints  # [ranked], place among the detections of the same image and class
+    inside: Bools  # [areas, ranked], the detection's own size is in range
     required: Bools  # [areas, objects], the object has to be found
-    pair_detection: Ints  # [P], rows of the pairs that are a match at some threshold and size range
+    pair_detection: Ints  # [pairs], rows of the pairs that are a match at some threshold and size range
     pair_object: Ints
     pair_overlap: Floats
-    pair_lanes: Ints  # [words, P], the lanes in which the pair is a match
+    pair_lanes: Ints  # [words, pairs], the lanes in which the pair is a match
 
     def at(self, iou: float = 0.5, area: str = "all") -> Assignment:
         """The outcome of each detection and object at one threshold and size range."""
@@ -54,6 +54,6 @@ class Matches:
         return Assignment(taken, overlap, true_positive, false_positive, missed)
 
     def thresholds_matched(self, pairs: Ints) -> Ints:
-        """At how many thresholds each of these pairs is a match, over all sizes."""
+        """At how many thresholds each of these pairs is a match, in the size range "all"."""
         layout, lanes = Lanes.of(self.grid), self.pair_lanes[:, pairs]
         return np.sum([layout.has(lanes, threshold, 0) for threshold in range(len(self.grid.iou))], axis=0)

@@ -4,7 +4,7 @@ The rule: within a group, detections choose in order of score. Each takes the fr
 provided that reaches the threshold. It takes an object that need not be found only if it can have no other.
 
 Groups share nothing, so they move in step. In turn 0 the first contender of every group chooses, in turn 1 the second,
-and so on, where a contender is a detection that has a pair. That makes as many steps as the fullest group has
+and so on, where a contender is a detection that has a pair. That makes as many turns as the fullest group has
 contenders, and the work is linear in the pairs, however they chain.
 """
 
@@ -54,7 +54,7 @@ class Choices:
             0110    0111         0100
             1111    1111         1000
 
-        The running OR is built by doubling: each step ORs in the value from 1, then 2, then 4 places before.
+        The running OR is built by doubling: it ORs in the value from 1, then 2, then 4 places before.
         """
         padded = torch.constant_pad_nd(lanes, (1, 0))  # row 0 has no lanes, and stands for "no such pair"
         running = padded[1:]
@@ -71,8 +71,9 @@ class Matcher:
         pairs = _by_preference(pairs, block, convention)
         if not convention.fallback:  # a detection may try only its best object
             pairs = pairs.take(where_true(is_first(pairs.slot)))
+        # A contender's turn is its place among its group's contenders, and each pair takes its contender's turn.
         first = is_first(pairs.slot)
-        contenders_turn = stretches(take(block.object_group, take(pairs.object, where_true(first))))[1]
+        contenders_turn = stretches(take(block.object_group, take(pairs.object, where_true(first)))).place
         turn, order = stable_sort(take(contenders_turn, first.cumsum(0).sub_(1)), len(contenders_turn))
         self.pairs = pairs.take(order)
         self._turn_sizes = torch.bincount(turn).tolist()
@@ -114,14 +115,18 @@ def _by_preference(pairs: Pairs, block: Block, convention: Convention) -> Pairs:
 
 
 def _choices_by_turn(slot: Tensor, turn: Tensor, sizes: list[int]) -> list[Choices]:
-    """The indices are worked out for all turns in one go, and then split."""
+    """The indices are worked out for all turns in one go, and then split.
+
+    In a turn with lists of 3 pairs and 1, the rows are [1, 2, 3, 4], `last` is [3, 3, 3, 4], and `earlier` is
+    [0, 1, 2, 0] and [0, 0, 1, 0].
+    """
     if not sizes:
         return []
-    place_in_list = stretches(slot)[1]
+    place_in_list = stretches(slot).place
     row = positions(turn).sub_(take(offsets_of(torch.bincount(turn)), turn)).add_(1)  # within the turn, from 1
     last = take(torch.bincount(slot), slot).add_(row).sub_(place_in_list).sub_(1)
     deepest = turn.new_zeros(len(sizes)).scatter_reduce_(0, turn, place_in_list, "amax").tolist()
-    distances = [1 << step for step in range(max(deepest, default=0).bit_length())]
+    distances = [1 << power for power in range(max(deepest, default=0).bit_length())]
     earlier = [((row - distance) * (place_in_list >= distance)).split(sizes) for distance in distances]
     return [
         Choices([each[number] for each in earlier[: depth.bit_length()]], own_last)

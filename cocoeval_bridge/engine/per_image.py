@@ -11,8 +11,8 @@ from torch import Tensor
 from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.core.boxes import BoxFormat, as_xywh, box_area
 from cocoeval_bridge.core.limits import MAX_CLASSES, MAX_MAGNITUDE
-from cocoeval_bridge.core.run import Classes, Detections, ImageId, Images, Objects, Run
-from cocoeval_bridge.engine.primitives import expand, offsets_of, owners, take
+from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Classes, Detections, ImageId, Images, Objects, Run
+from cocoeval_bridge.engine.primitives import expand, offsets_of, owners_at, take
 from cocoeval_bridge.engine.tensors import RunTensors, ShapeTensors, usable_device
 from cocoeval_bridge.engine.threads import engine_work
 from cocoeval_bridge.tasks import BOXES
@@ -27,7 +27,7 @@ class Columns:
     counts: Tensor  # [images]
     boxes: Tensor  # [N, 4], float64, as given
     labels: Tensor
-    values: Tensor  # scores, or areas with NaN for "the box's"
+    scores_or_areas: Tensor  # predictions' scores, or targets' areas with NaN for "the box's"
     crowd: Tensor
 
     @classmethod
@@ -80,7 +80,9 @@ class Columns:
     def of_images(self, images: Tensor) -> "Columns":
         counts = take(self.counts, images)
         rows = expand(take(offsets_of(self.counts), images), counts)[1]
-        return Columns(counts, *(take(column, rows) for column in (self.boxes, self.labels, self.values, self.crowd)))
+        return Columns(
+            counts, *(take(column, rows) for column in (self.boxes, self.labels, self.scores_or_areas, self.crowd))
+        )
 
 
 def device_of(predictions: PerImage) -> torch.device:
@@ -124,28 +126,32 @@ class Collected:
             names: of the labels 0, 1, ...; None to name the classes after their labels.
             from_zero: without `names`, have a class for every label up to the highest, not only for those that occur.
         """
-        written, found, objects = self.ids, self.predictions, self.targets
-        ids, first = _first_arrivals(written)
-        if len(ids) < len(written):
-            arrivals = torch.tensor([first[each] for each in written], device=found.counts.device)
+        given_ids, found, objects = self.ids, self.predictions, self.targets
+        ids, first = _first_arrivals(given_ids)
+        if len(ids) < len(given_ids):
+            arrivals = torch.tensor([first[each] for each in given_ids], device=found.counts.device)
             if not torch.equal(objects.of_images(arrivals).boxes, objects.boxes):
                 raise ValueError(
                     "Two images with different targets have the same image_id; ids must be unique in the data set"
                 )
             kept = arrivals.unique()
-            found, objects, written = found.of_images(kept), objects.of_images(kept), list(first)
+            found, objects, given_ids = found.of_images(kept), objects.of_images(kept), list(first)
         row = {each: index for index, each in enumerate(ids)}
-        rows = [row[index if each is None else each] for index, each in enumerate(written)]
+        rows = [row[index if each is None else each] for index, each in enumerate(given_ids)]
         image = torch.tensor(rows, dtype=torch.int64, device=found.counts.device)
 
         labels, names = _classes(torch.cat([found.labels, objects.labels]), names, from_zero)
         detections = self._shapes(found, image, labels[: len(found.labels)])
         targets = self._shapes(objects, image, labels[len(found.labels) :])
-        if not bool((found.values.abs() < MAX_MAGNITUDE).all()):
+        if not bool((found.scores_or_areas.abs() < MAX_MAGNITUDE).all()):
             raise ValueError("A score is NaN or infinite")
-        targets = replace(targets, area=torch.where(objects.values.isnan(), targets.area, objects.values))
+        targets = replace(
+            targets, area=torch.where(objects.scores_or_areas.isnan(), targets.area, objects.scores_or_areas)
+        )
         flags = objects.crowd, torch.zeros_like(objects.crowd)
-        return RunTensors(BOXES, BENCHMARKS["coco"], len(ids), names, targets, *flags, detections, found.values), ids
+        return RunTensors(
+            BOXES, BENCHMARKS[DEFAULT_BENCHMARK], len(ids), names, targets, *flags, detections, found.scores_or_areas
+        ), ids
 
     @engine_work()
     def as_run(self, names: Sequence[str] | None = None) -> Run:
@@ -170,18 +176,18 @@ class Collected:
             is_positive = (boxes[:, 2].min() >= 0) & (boxes[:, 3].min() >= 0)
             if not bool((low > -MAX_MAGNITUDE) & (high < MAX_MAGNITUDE) & is_positive):
                 raise ValueError(f"A box is NaN, infinite or of negative size. Are the boxes really {self.box_format}?")
-        return ShapeTensors(take(image, owners(offsets_of(columns.counts))), labels, boxes, box_area(boxes))
+        return ShapeTensors(take(image, owners_at(offsets_of(columns.counts))), labels, boxes, box_area(boxes))
 
 
-def _first_arrivals(written: Sequence[ImageId | None]) -> tuple[list[ImageId], dict[Any, int]]:
+def _first_arrivals(given_ids: Sequence[ImageId | None]) -> tuple[list[ImageId], dict[Any, int]]:
     """The distinct ids in rising order, and when each first came. Images without ids are numbered as they came."""
-    kinds = set(map(type, written))
+    kinds = set(map(type, given_ids))
     if kinds <= {type(None)}:
-        return list(range(len(written))), {}
+        return list(range(len(given_ids))), {}
     if kinds not in ({int}, {str}):
         raise ValueError("Give every target an image_id, all whole numbers or all strings, or give none")
     first: dict[Any, int] = {}
-    for index, each in enumerate(written):
+    for index, each in enumerate(given_ids):
         first.setdefault(each, index)
     return sorted(first), first
 

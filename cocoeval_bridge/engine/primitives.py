@@ -5,6 +5,7 @@ over images or classes become a few whole-tensor operations on that.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ ACCELERATOR_BATCHES = 64
 
 
 def on_host(tensor: Tensor) -> bool:
-    """There, a few functions borrow NumPy's kernel for the tensor's own memory, which is several times faster."""
+    """Whether it is on the CPU, where a few functions borrow NumPy's faster kernel for the tensor's own memory."""
     return tensor.device.type == "cpu"
 
 
@@ -45,11 +46,16 @@ def is_first(keys: Tensor) -> Tensor:
     return first
 
 
-def stretches(keys: Tensor) -> tuple[Tensor, Tensor]:
+class Stretches(NamedTuple):
+    number: Tensor
+    place: Tensor
+
+
+def stretches(keys: Tensor) -> Stretches:
     """Each entry's stretch of equal keys, and its place within that: [5, 5, 8] gives [0, 0, 1] and [0, 1, 0]."""
     first = is_first(keys)
     stretch = first.cumsum(0).sub_(1)
-    return stretch, positions(keys).sub_(take(where_true(first), stretch))
+    return Stretches(stretch, positions(keys).sub_(take(where_true(first), stretch)))
 
 
 def offsets_of(lengths: Tensor) -> Tensor:
@@ -59,7 +65,7 @@ def offsets_of(lengths: Tensor) -> Tensor:
     return offsets
 
 
-def owners(offsets: Tensor) -> Tensor:
+def owners_at(offsets: Tensor) -> Tensor:
     """The segment that each item is in: offsets [0, 2, 2, 3] give [0, 0, 2].
 
     An item's segment is the number of segments that end at or before it. So the ends are marked and then summed, which
@@ -75,7 +81,7 @@ def expand(starts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     Starts [10, 50] with lengths [2, 1] give [0, 0, 1] and [10, 11, 50].
     """
     offsets = offsets_of(lengths)
-    owner = owners(offsets)
+    owner = owners_at(offsets)
     return owner, take(starts - offsets[:-1], owner).add_(positions(owner))
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cocoeval_bridge.core.grid import Grid
 from cocoeval_bridge.engine.conventions.base import Convention
-from cocoeval_bridge.engine.primitives import batches, owners, stretches, take, where_true
+from cocoeval_bridge.engine.primitives import batches, owners_at, stretches, take, where_true
 from cocoeval_bridge.engine.sorting import falling_order, stable_sort
 from cocoeval_bridge.engine.tensors import RunTensors, ShapeTensors
 from cocoeval_bridge.engine.threads import thread_count
@@ -47,6 +47,7 @@ class Ranking:
         self._object_keys, self._objects = _by_group(run, run.objects, kept_objects, grid)
         self._keys, self._detections = _by_group(run, run.detections, kept_detections, grid)
 
+        # A group's key is class * images + image, so each class begins at a multiple of the number of images.
         first_keys = torch.arange(len(grid.class_names(run.classes)) + 1, device=scores.device) * run.image_count
         self._class_starts = torch.searchsorted(self._keys, first_keys)
         self._slot_cuts = self._class_starts.tolist()
@@ -78,7 +79,7 @@ class Ranking:
 
 def curve_order(run: RunTensors, block: Block, convention: Convention) -> tuple[Tensor, Tensor]:
     """Scores and slots in the order that the curves take them: by class, then by falling score across images."""
-    class_count, label = len(block.class_starts) - 1, owners(block.class_starts)
+    class_count, label = len(block.class_starts) - 1, owners_at(block.class_starts)
     if convention.score_ties == "image":  # the slots are in image order already, and the sort is stable
         return falling_order(label, class_count, block.scores)
     tie = block.detections if run.tie_order is None else take(run.tie_order, block.detections)
@@ -88,7 +89,7 @@ def curve_order(run: RunTensors, block: Block, convention: Convention) -> tuple[
 
 
 def _by_group(run: RunTensors, side: ShapeTensors, kept: Tensor | None, grid: Grid) -> tuple[Tensor, Tensor]:
-    """The `kept` rows (None: all) by group, as (sorted keys, rows). A group's key is class * images + image."""
+    """The `kept` rows (None: all) by group, as (sorted keys of the groups, rows)."""
     image, label = (side.image, side.label) if kept is None else (take(side.image, kept), take(side.label, kept))
     class_count = len(run.classes)
     if grid.class_agnostic:  # COCOeval pools an image's classes in id order, which decides ties
@@ -108,4 +109,4 @@ def _within_image_cap(run: RunTensors, scores: Tensor, convention: Convention) -
         return None
     image, rows = stable_sort(run.detections.image, run.image_count)
     rows = take(rows, falling_order(image, run.image_count, take(scores, rows))[1])
-    return stable_sort(rows[stretches(image)[1] < cap], len(scores))[0]
+    return stable_sort(rows[stretches(image).place < cap], len(scores))[0]

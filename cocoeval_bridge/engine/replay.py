@@ -45,25 +45,28 @@ class Resampler:
         required = take(Lanes.of(grid).of_areas(self._required), torch.from_numpy(matches.pair_object))
         won, detection = torch.from_numpy(matches.pair_lanes), torch.from_numpy(matches.pair_detection)
         matched, hit = (each[:, ranked] for each in detection_lanes(won, detection, required, len(found)))
-        self._tables = (torch.from_numpy(matches.inside), matched, hit)
+        self._inside_matched_hit = (torch.from_numpy(matches.inside), matched, hit)
 
         # A copy of a detection ties with it, and so comes straight after it. But an image's detections of one class
         # that tie with each other repeat as a unit: a, b, a, b. Most units are one detection.
         self._unit_starts = where_true(is_first(label) | is_first(image) | is_first(self._scores))
         self._unit_lengths = self._unit_starts.diff(append=torch.tensor([len(label)]))
         self._unit_image = take(image, self._unit_starts)
-        self._class_units = torch.searchsorted(take(label, self._unit_starts), torch.arange(self._class_count + 1))
+        self._first_unit_of_class = torch.searchsorted(
+            take(label, self._unit_starts), torch.arange(self._class_count + 1)
+        )
 
     @engine_work()
     def arrays(self, copies: Ints) -> Arrays:
         """The arrays for `self.panels`, with `copies[i]` of image i."""
         weights = torch.from_numpy(copies).long()
         sizes = take(weights, self._unit_image).mul_(self._unit_lengths)
-        unit, step = expand(torch.zeros_like(sizes), sizes)
-        rows = step.remainder_(take(self._unit_lengths, unit)).add_(take(self._unit_starts, unit))
-        inside, matched, hit = (torch.stack([take(row, rows) for row in table]) for table in self._tables)
+        # Two copies of the unit a, b count 0, 1, 2, 3; modulo its length, that is a, b, a, b.
+        unit, count = expand(torch.zeros_like(sizes), sizes)
+        rows = count.remainder_(take(self._unit_lengths, unit)).add_(take(self._unit_starts, unit))
+        inside, matched, hit = (torch.stack([take(row, rows) for row in table]) for table in self._inside_matched_hit)
         starts, scores, rank = (
-            take(offsets_of(sizes), self._class_units),
+            take(offsets_of(sizes), self._first_unit_of_class),
             take(self._scores, rows),
             take(self._rank, rows),
         )
@@ -94,11 +97,20 @@ def ap_of_outcomes(label: Ints, scores: Floats, is_hit: Bools, to_find: Ints) ->
     class_count = len(to_find)
     labels, order = stable_sort(torch.from_numpy(label).long(), class_count)
     ranked, by_score = falling_order(labels, class_count, take(torch.from_numpy(scores), order))
-    # A grid of one threshold and size range has one lane, which is bit 0. Every detection has rank 0 and is in range.
-    grid = Grid((0.5,), (ALL_AREAS,), (1,))
-    hit = take(torch.from_numpy(is_hit), take(order, by_score)).long()[None]
-    starts, rank = torch.searchsorted(labels, torch.arange(class_count + 1)), torch.zeros_like(labels)
+    grid, hits = Grid((0.5,), (ALL_AREAS,), (1,)), take(torch.from_numpy(is_hit), take(order, by_score))
+    lanes = Lanes.of(grid).everywhere(hits)
+    outcomes = Outcomes(
+        classes=slice(0, class_count),
+        class_starts=torch.searchsorted(labels, torch.arange(class_count + 1)),
+        scores=ranked,
+        rank=torch.zeros_like(labels),  # so that no cap cuts any
+        inside=torch.ones_like(hits)[None],
+        matched=lanes,
+        hit=lanes,
+    )
     accumulator = Accumulator(torch.from_numpy(to_find).long()[:, None], grid, grid.panels, COCO)
-    accumulator.add(Outcomes(slice(0, class_count), starts, ranked, rank, torch.ones_like(hit).bool(), hit, hit))
+    accumulator.add(outcomes)
     arrays = accumulator.finish()
-    return Summariser(grid, grid.panels, arrays.precision.numpy(), arrays.recall.numpy()).overall(Statistic(False))
+    return Summariser(grid, grid.panels, arrays.precision.numpy(), arrays.recall.numpy()).overall(
+        Statistic(recall=False)
+    )

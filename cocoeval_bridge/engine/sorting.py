@@ -26,9 +26,10 @@ def stable_sort(keys: Tensor, bound: int) -> tuple[Tensor, Tensor]:
 
 
 def falling_order(segments: Tensor, bound: int, values: Tensor) -> tuple[Tensor, Tensor]:
-    """Values and their order when sorted stably, largest first, within rising `segments` in 0..bound-1.
+    """Values and their order when sorted stably, largest first, within each segment.
 
-    Segments [0, 0, 1, 1] with values [.2, .9, .5, .5] give the order [1, 0, 2, 3].
+    `segments` holds each value's segment, rising, in 0..bound-1. So [0, 0, 1, 1] with values
+    [.2, .9, .5, .5] give the order [1, 0, 2, 3].
 
     A float does not fit into a key beside its segment and its row, so a whole number has to stand for it. The quick
     stand-in is tried first, and its outcome checked.
@@ -40,25 +41,26 @@ def falling_order(segments: Tensor, bound: int, values: Tensor) -> tuple[Tensor,
 
     if falls(values):  # as detectors write them
         return values, positions(values)
+    # Of an int64's 63 bits, the row and the segment take theirs, and one is kept in hand.
     spare_bits = min(MOST_VALUE_BITS, 62 - len(values).bit_length() - bound.bit_length())
 
-    def sorted_by(steps: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        order = stable_sort(steps.add_(segments, alpha=count), bound * count)[1]
+    def sorted_by(levels: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        order = stable_sort(levels.add_(segments, alpha=count), bound * count)[1]
         return take(values, order), order
 
     if (rounded := _rounded(values, spare_bits)) and falls((quick := sorted_by(*rounded))[0]):
         return quick
-    return sorted_by(*_ranked(values))
+    return sorted_by(*_counted_larger(values))
 
 
 def _rounded(values: Tensor, bits: int) -> tuple[Tensor, int] | None:
-    """Each value's distance below the largest, in 2**bits steps. Values that differ by less may come out as equal."""
+    """Each value's distance below the largest, in 2**bits levels. Values that differ by less may come out as equal."""
     low, high = map(float, torch.aminmax(values))
     scale = (2.0**bits - 1) / (high - low)
     return ((high - values).mul_(scale).long(), 1 << bits) if bits > 0 and 0 < scale < math.inf else None
 
 
-def _ranked(values: Tensor) -> tuple[Tensor, int]:
+def _counted_larger(values: Tensor) -> tuple[Tensor, int]:
     """How many distinct values are larger than each, and how many there are. Exact, at the price of another sort."""
     order = torch.from_numpy(values.numpy().argsort()) if primitives.on_host(values) else values.argsort()
     rising = is_first(take(values, order)).cumsum(0)

@@ -19,13 +19,13 @@ from cocoeval_bridge.tasks.base import Task
 
 @dataclass(frozen=True)
 class ShapeTensors:
-    """The objects or the detections; shapes and units as in `run.Shapes`."""
+    """The objects or the detections, in file order."""
 
-    image: Tensor
-    label: Tensor
-    boxes: Tensor
-    area: Tensor
-    geometry: Mapping[str, Tensor] = field(default_factory=dict)  # from `Task.arrays`
+    image: Tensor  # int64 [N], the image's place in id order
+    label: Tensor  # int64 [N]
+    boxes: Tensor  # float64 [N, 4], xywh in pixels
+    area: Tensor  # float64 [N], in square pixels: what the size ranges test
+    geometry: Mapping[str, Tensor] = field(default_factory=dict)  # whatever else the task's pair finder needs
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class RunTensors:
     ignore: Tensor  # bool [objects]
     detections: ShapeTensors
     scores: Tensor  # [detections]
-    tie_order: Tensor | None = None
-    sigmas: tuple[float, ...] = ()
+    tie_order: Tensor | None = None  # a permutation of the detections, to order equal scores in place of file order
+    sigmas: tuple[float, ...] = ()  # for OKS, one for each keypoint
 
     @classmethod
     def of(cls, run: Run, device: str | torch.device = "cpu") -> "RunTensors":

@@ -25,7 +25,10 @@ _this_thread = threading.local()
 
 @contextmanager
 def engine_work(cores: int | None = None) -> Iterator[None]:
-    """Surrounds every call into the engine. The cores that torch may use, or `cores`, go to `side_by_side` alone."""
+    """Surrounds every call into the engine. Inside, torch uses one core, and `side_by_side` up to `cores` threads.
+
+    By default that is as many as torch was allowed.
+    """
     before = getattr(_this_thread, "cores", None)
     allowed = torch.get_num_threads()  # a thread's first call also sets its limit, so it must come before ours
     _this_thread.cores = cores or before or allowed

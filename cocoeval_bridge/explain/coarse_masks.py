@@ -7,7 +7,7 @@ import numpy as np
 from cocoeval_bridge.core.masks.rle import counts_of
 from cocoeval_bridge.core.masks.segmentations import Masks, Rle, decode
 from cocoeval_bridge.core.masks.spans import MASK_SHIFT, Spans
-from cocoeval_bridge.core.ragged import Floats, Ints, batches, expand, offsets_of, rows_by_key
+from cocoeval_bridge.core.ragged import Floats, Ints, batches_at, expand, offsets_of, rows_by_key
 from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.engine.conventions.ultralytics import MASK_RATIO
 
@@ -28,7 +28,7 @@ def _unshrunk(run: Run, input_size: int) -> Masks:
     if not reach.any():
         return masks
     parts = []
-    for rows in batches(offsets_of(np.diff(masks.spans.offsets) * (2 * reach + 1)), BATCH_SPANS):
+    for rows in batches_at(offsets_of(np.diff(masks.spans.offsets) * (2 * reach + 1)), BATCH_SPANS):
         mask, index = expand(masks.spans.offsets[rows], np.diff(masks.spans.offsets)[rows])
         (start, end), (width, height), grow = masks.spans.bounds[index].T, sizes[rows][mask].T, reach[rows][mask]
         taller = np.column_stack([start - np.minimum(grow, start % height), end + np.minimum(grow, -end % height)])

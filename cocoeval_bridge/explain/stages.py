@@ -55,7 +55,8 @@ def knob_stages(start: Stage, official_run: Run, iou: tuple[float, ...]) -> Iter
         sentence = "A detection whose best object is taken is false there; COCO lets it take the next best."
     yield turned("matcher", sentence, "fallback", "iou_ties")
     ramp = ", and a line from the curve's last point to recall 1 earns area" if rules.ramp else ""
-    sentence = f"{INTEGRATION.get(rules.integration)}{ramp}; COCO averages the envelope at 101 recalls."
+    rule = INTEGRATION.get(rules.integration, f"It integrates by the {rules.integration} rule")
+    sentence = f"{rule}{ramp}; COCO averages the envelope at 101 recalls."
     yield turned("interpolation", sentence, "integration", "ramp")
     kept = f"the best {rules.image_cap} detections of an image" if rules.cap == "image" else "every detection"
     yield turned("detection-cap", f"It keeps {kept}; COCO caps each class of each image.", "cap")

@@ -25,13 +25,13 @@ class Step:
     example: str | None = None  # an image
 
 
-def waterfall(stages: Sequence[Stage], caps: tuple[int, ...], device: str) -> tuple[float, list[Step]]:
+def waterfall(stages: Sequence[Stage], official: Grid, device: str) -> tuple[float, list[Step]]:
     """The first stage's AP, and steps that sum to the way from there to the last stage's."""
     results: list[Result] = []
     for index, stage in enumerate(stages):
         before = stages[index - 1]
         same = index and stage.run is before.run and (stage.convention, stage.iou) == (before.convention, before.iou)
-        grid = Grid(stage.iou, Grid().areas[:1], caps[-1:])
+        grid = replace(official, iou=stage.iou, areas=official.areas[:1], max_dets=official.max_dets[-1:])
         results.append(
             results[-1] if same else evaluate(stage.run, grid, replace(stage.convention, operating_point=False), device)
         )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from cocoeval_bridge.core.findings import Findings
 from cocoeval_bridge.core.options import CategoryIds, ScoreColumn
 from cocoeval_bridge.core.ragged import Bools, Floats, Ints
-from cocoeval_bridge.core.run import LabelFormat
+from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, LabelFormat
 from cocoeval_bridge.core.written import WrittenId, WrittenShapes
 from cocoeval_bridge.formats.syntax.rows import Rows
 from cocoeval_bridge.tasks.base import Task
@@ -40,6 +40,7 @@ class OtherFields(Protocol):
 class ParsedTruth:
     format: LabelFormat
     name: str  # for messages
+    benchmark: str = DEFAULT_BENCHMARK  # the one that the format implies
 
     image_names: Sequence[str]  # empty where the file gives none
     image_sizes: Ints  # [images, 2], width and height; 0 where the file gives none

@@ -91,4 +91,4 @@ def _with_geometry(
         return replace(sized, boxes=geometry.extent), "none"
     if shapes.json_values is None:  # a text row's box is never given to pycocotools
         return sized, "none"
-    return (replace(sized, area=found.area), "size them") if task.is_sized_by_box(shapes) else (sized, "left out")
+    return (replace(sized, area=found.area), "gives-size") if task.is_sized_by_box(shapes) else (sized, "left-out")

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.core.file_names import absolute
 from cocoeval_bridge.core.findings import Findings, InputError
 from cocoeval_bridge.core.options import Options, Reading, part, refuse_ignored
@@ -74,7 +73,7 @@ class _Loader:
     """Loads one run."""
 
     def __init__(self, options: Options, working_folder: Path | None = None) -> None:
-        self.options, self.task, self.benchmark = options, TASKS[options["task"]], BENCHMARKS["coco"]
+        self.options, self.task = options, TASKS[options["task"]]
         self.working_folder = WorkingFolder(working_folder or Path())
         self.findings = Findings(options["accept"])
         self.remarks: list[str] = []
@@ -94,7 +93,7 @@ class _Loader:
             raise InputError(findings.items)
 
         source = Source(
-            labels=attempt.truth.format,
+            label_format=attempt.truth.format,
             ground_truth=truth_path and absolute(truth_path),
             predictions=results_path and absolute(results_path),
             working_folder=absolute(self.working_folder.path) if self.working_folder.was_needed else None,
@@ -123,7 +122,7 @@ class _Loader:
         return self._attempt(parse_whole(ground_truth, self.findings), predictions, self.findings)
 
     def _attempt(self, parsed: ParsedTruth, predictions: Predictions | None, findings: Findings) -> _Attempt | None:
-        truth = checked_truth(parsed, self.task, self.benchmark, self.options, findings)
+        truth = checked_truth(parsed, self.task, self.options, findings)
         if predictions is None:
             return None
         placed = place_on(truth, predictions, self.task, self.options, findings)
@@ -174,7 +173,7 @@ class _Loader:
             remarks += [f"This run has {other.plural} too: --task {other.name} verifies them." for other in others]
         source = replace(source, remarks=tuple(remarks), methods=tuple(methods), category_map=category_map)
         run = Run(
-            task.name, truth.images, truth.classes, truth.objects, detections, sigmas, source, (), self.benchmark.name
+            task.name, truth.images, truth.classes, truth.objects, detections, sigmas, source, (), truth.benchmark
         )
         if options["subset"]:
             run = run.on_images(listed_images(Path(options["subset"]), run.images, truth.format.has_ids))

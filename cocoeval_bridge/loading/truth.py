@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.benchmarks.base import Benchmark
 from cocoeval_bridge.core.findings import Findings, counted, refusal
 from cocoeval_bridge.core.options import Options
@@ -29,6 +30,7 @@ class Truth:
     """Ground truth before predictions are joined to it."""
 
     format: LabelFormat
+    benchmark: str
     images: Images
     classes: Classes
     objects: Objects
@@ -42,7 +44,7 @@ class Truth:
         return self.point_shape.points if self.point_shape else 0
 
 
-def checked_truth(parsed: ParsedTruth, task: Task, benchmark: Benchmark, options: Options, findings: Findings) -> Truth:
+def checked_truth(parsed: ParsedTruth, task: Task, options: Options, findings: Findings) -> Truth:
     if parsed.format.only_boxes and not task.only_boxes:
         message = f"holds boxes only, so it cannot be scored with `--task {task.name}`."
         raise refusal("bad-option", f"{parsed.format.name} {message}")
@@ -62,12 +64,20 @@ def checked_truth(parsed: ParsedTruth, task: Task, benchmark: Benchmark, options
         rows = rows[np.argsort(image[rows], kind="stable")]
 
     labels = _Labels(parsed, rows, images.sizes[image[rows]], findings)
-    columns = labels.columns(task, benchmark, options)
+    columns = labels.columns(task, BENCHMARKS[parsed.benchmark], options)
     objects = Objects(image=image[rows], label=label[rows], **columns)
     objects = objects if ids is None else replace(objects, ids=ids[rows])
     states_every_area = "area" in parsed.fields and not np.isnan(parsed.fields["area"][rows]).any()
     return Truth(
-        parsed.format, images, classes, objects, parsed.holds, parsed.point_shape, parsed.sigmas, states_every_area
+        parsed.format,
+        parsed.benchmark,
+        images,
+        classes,
+        objects,
+        parsed.holds,
+        parsed.point_shape,
+        parsed.sigmas,
+        states_every_area,
     )
 
 
@@ -118,7 +128,7 @@ class _Labels:
         area[unstated] = task.label_area(geometry, boxes, options)[unstated]
         check_magnitude(area, self.shapes.place, self.findings)
         others = self.parsed.other_fields
-        if others and "masks" not in geometry.columns:
+        if others and task.needs_box:  # a shape that needs no box has its own area already
             masked = unstated[others.rows_with(MASKS, self.rows[unstated])]
             area[masked] = self._geometry(MASKS, masked).area if len(masked) else 0
         return area

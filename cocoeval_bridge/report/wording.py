@@ -31,7 +31,7 @@ REPAIR_PHRASES = {
 
 
 def ground_truth_kind(run: Run) -> str:
-    labels = run.source.labels
+    labels = run.source.label_format
     if labels.crowd_noun:
         return f"{labels.name} with {counted(int(run.objects.crowd.sum()), labels.crowd_noun)}"
     return f"{labels.name} (no crowds, {TASKS[run.task].label_areas}), which is not the COCO benchmark"

@@ -7,7 +7,7 @@ from pathlib import Path
 from cocoeval_bridge.core.findings import Finding
 from cocoeval_bridge.core.options import Options
 from cocoeval_bridge.core.result import Result
-from cocoeval_bridge.core.run import COCO_JSON, Run
+from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.core.summary import Stats, score_text
 from cocoeval_bridge.reference.cache import Entry
 from cocoeval_bridge.reference.official import on_files_as_they_are, result_of, workers_for
@@ -19,7 +19,7 @@ def as_written(run: Run, official: Result, options: Options) -> tuple[Stats | st
     """pycocotools' summary or error (None if there is nothing to try), and the findings with that added."""
     source = run.source
     repairs = [each for each in run.findings if each.severity == "repaired" and each.code not in HARMLESS]
-    if not (repairs and source.labels == COCO_JSON and source.ground_truth and source.predictions):
+    if not (repairs and source.label_format.is_pycocotools_own and source.ground_truth and source.predictions):
         return None, run.findings
     # In the worker, a path such as /dev/stdin would lead elsewhere.
     truth, results = (Path(os.path.realpath(each)) for each in (source.ground_truth, source.predictions))

@@ -12,10 +12,10 @@ import pandas as pd
 from cocoeval_bridge.analysis.uncertainty import Interval, Spread, resample
 from cocoeval_bridge.core.file_names import as_unicode
 from cocoeval_bridge.core.findings import listed, refusal
-from cocoeval_bridge.core.options import Options
+from cocoeval_bridge.core.options import DEFAULT_FPS, DEFAULT_WEIGHTS, Options
 from cocoeval_bridge.core.progress import Progress, silent
 from cocoeval_bridge.core.run import Run
-from cocoeval_bridge.workflows.model_card import COSTS, DEFAULT_FPS, DEFAULT_WEIGHTS, ModelCard, card_beside, read_costs
+from cocoeval_bridge.workflows.model_card import COSTS, ModelCard, card_beside, read_costs
 from cocoeval_bridge.workflows.verify import Verification, verify
 
 DEFAULT_REPLICATES = 1000

@@ -103,5 +103,5 @@ def from_stages(stages: Sequence[Stage], verification: Verification, claim: Clai
 
     grid = verification.official.grid
     stages = [*stages, *knob_stages(stages[-1], verification.run, grid.iou)]
-    start, steps = waterfall(stages, grid.max_dets, verification.options["device"])
+    start, steps = waterfall(stages, grid, verification.options["device"])
     return Explanation(verification, stages[0].convention, start, steps, claim)

@@ -11,7 +11,6 @@ from cocoeval_bridge.formats.syntax.json_data import JsonText
 
 FILE_NAME = "model.json"
 COSTS = ("parameters", "gflops", "size_mb", "latency_ms")
-DEFAULT_WEIGHTS, DEFAULT_FPS = (0.7, 0.3), 30.0  # of mAP and speed in a model's score, and the speed that earns it all
 SPELLINGS = {"model": "name", "params": "parameters", "latency": "latency_ms", "size": "size_mb"}
 
 

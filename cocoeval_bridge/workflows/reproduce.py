@@ -57,7 +57,9 @@ def reproduce(
     run = load_run(*inputs, options, records.resolved(record.working_folder, folder) if record.working_folder else None)
     if _left_crowds_out(record):
         run = run.without_crowds()
-    verification = verify(run, by_official_rules(options, rules(options, run.task)[0]), progress=progress)
+    verification = verify(
+        run, by_official_rules(options, rules(options, run.task, run.benchmark)[0]), progress=progress
+    )
 
     now = records.make_record(verification, folder)
     changes = [

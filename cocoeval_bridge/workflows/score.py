@@ -18,7 +18,7 @@ from cocoeval_bridge.engine.conventions.base import COCO, Convention
 from cocoeval_bridge.tasks import TASKS
 
 
-def rules(options: Options, task: str, benchmark: str = "coco") -> tuple[Grid, Convention]:
+def rules(options: Options, task: str, benchmark: str) -> tuple[Grid, Convention]:
     """The grid and convention that the options ask for."""
     convention, grid = by_name(options["convention"]), chosen_grid(options, task, benchmark)
     if convention.iou and not options["iou"]:
@@ -68,7 +68,7 @@ def require_number(run: Run, result: Result) -> None:
 def stats_sized_otherwise(run: Run, options: Options) -> Stats:
     """The summary if mask or keypoint results were sized the other way: by their `bbox`, or else by their own shape."""
     found = run.detections
-    area = TASKS[run.task].own_area(found) if run.source.result_boxes == "size them" else box_area(found.boxes)
+    area = TASKS[run.task].own_area(found) if run.source.result_boxes == "gives-size" else box_area(found.boxes)
     return score(replace(run, detections=replace(found, area=area)), options).stats
 
 
@@ -126,7 +126,7 @@ def _box_size_note(run: Run, result: Result, options: Options) -> list[Finding]:
     if not changes:
         return []
     cause = "Plain pycocotools sizes each result by its `bbox`, which COCO's format leaves out, and would print"
-    if run.source.result_boxes == "size them":
+    if run.source.result_boxes == "gives-size":
         cause = (
             "pycocotools loads polygon results only when their `bbox` sizes them. Sized by their masks, they would give"
         )

@@ -11,7 +11,7 @@ import numpy as np
 
 from cocoeval_bridge.core.masks import polygons, rle
 from cocoeval_bridge.core.masks.spans import Spans
-from cocoeval_bridge.core.ragged import Bools, Floats, Ints, batches, offsets_of, owners
+from cocoeval_bridge.core.ragged import Bools, Floats, Ints, batches_at, offsets_of, owners
 
 THREADS = 2
 BATCH_SIZE = {"polygons": 20_000, "string": 400_000, "counts": 400_000}
@@ -38,7 +38,7 @@ class Masks:
     def as_strings(self, sizes: Ints) -> list[Rle]:
         """Compressed RLE, the one form that pycocotools loads in results."""
         strings: list[str] = []
-        for rows in batches(self.spans.offsets, BATCH_SIZE["string"]):
+        for rows in batches_at(self.spans.offsets, BATCH_SIZE["string"]):
             strings += rle.compress(
                 self.spans.take(np.arange(rows.start, rows.stop)), sizes[rows].prod(axis=1, dtype=np.int64)
             )
@@ -57,7 +57,7 @@ def decode(source: Sequence[Segmentation], sizes: Ints) -> tuple[Masks, Bools]:
         else:
             items = [item.counts for item in items]
             weights = list(map(len, items))
-        jobs += [(form, items[batch], sizes[rows[batch]]) for batch in batches(offsets_of(weights), batch_size)]
+        jobs += [(form, items[batch], sizes[rows[batch]]) for batch in batches_at(offsets_of(weights), batch_size)]
         order.append(rows)
     with ThreadPoolExecutor(THREADS) as pool:  # NumPy works outside the interpreter's lock
         parts = list((pool.map if len(jobs) > len(BATCH_SIZE) else map)(lambda job: _decode_batch(*job), jobs))

@@ -22,10 +22,11 @@ class Convention:
     oks_box_share: float | None = None  # OKS takes this share of the box's area in place of the object's own
 
     # Matching
-    iou: tuple[float, ...] | None = None  # its own thresholds; None: the benchmark's
+    iou: tuple[float, ...] | None = None  # its own thresholds, for the caller to put in the grid; None: the benchmark's
     fallback: bool = True  # a detection whose best object is taken may have the next best
     iou_ties: Literal["last", "first"] = "last"  # which of two equally good objects is taken
-    crowds: Literal["region", "difficult", "dropped"] = "region"  # "difficult": ignored, but matched by plain IoU
+    # A crowd is a region; or "difficult", which is a crowd that is measured by plain IoU; or dropped before matching.
+    crowds: Literal["region", "difficult", "dropped"] = "region"
     counts_ignored: bool = False  # an ignored object, such as a person with no labelled point, has to be found too
     cap: Literal["class", "image", "none"] = "class"  # on the detections of an image and class, of an image, or none
     image_cap: int = 300
@@ -35,12 +36,12 @@ class Convention:
     score_ties: Literal["image", "file"] = "image"  # what orders equal scores across images
     integration: Integration = "101-point"
     ramp: bool = False  # a line from the curve's last point to recall 1 earns area
-    by_size: bool = True
+    by_size: bool = True  # it has size ranges
     operating_point: bool = False  # it also prints P, R and F1, at the confidence with the best mean F1
 
     # What the tool scores, where that is not quite what it saves
     coarse_masks: bool = False  # masks at a fraction of its input's resolution
-    saved_file_slack: float = 0  # how far its printed AP may lie from its rules on the files that it saved
+    saved_file_slack: float = 0  # how far its printed AP may differ from what its rules give on its saved files
     saved_file_causes: tuple[str, ...] = ()  # and why
 
     def knobs_of(self, task: Task) -> list[str]:

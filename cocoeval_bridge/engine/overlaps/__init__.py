@@ -29,17 +29,17 @@ def pairs_in_rounds(
     crowd = take(run.crowd, block.objects)
     region = crowd if convention.crowds == "region" else torch.zeros_like(crowd)
     rank_count = max(int(block.group_size.max()) if len(block.group_size) else 0, 1)
-    first, step = 0, rank_count
+    first, ranks_a_round = 0, rank_count
     while first < rank_count:
-        ranks = replace(
-            block, group_start=block.group_start + first, group_size=(block.group_size - first).clamp_(0, step)
+        narrowed = replace(
+            block, group_start=block.group_start + first, group_size=(block.group_size - first).clamp_(0, ranks_a_round)
         )
         try:
-            pairs = _FINDERS[run.task.overlap](run, ranks, region, convention, lowest)
+            pairs = _FINDERS[run.task.overlap](run, narrowed, region, convention, lowest)
         except TooManyPairs:
             if not patient:
                 raise
-            step = -(-step // 2)  # one rank always fits: it has at most a pair for each object
+            ranks_a_round = -(-ranks_a_round // 2)  # one rank always fits: it has at most a pair for each object
             continue
         yield pairs
-        first += step
+        first += ranks_a_round

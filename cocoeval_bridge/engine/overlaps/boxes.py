@@ -1,6 +1,7 @@
 """Pairs of boxes, by IoU. Most boxes of a group lie far apart, so only those with nearby centres are measured."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -23,6 +24,9 @@ def box_pairs(run: RunTensors, block: Block, region: Tensor, convention: Convent
     """The pairs with IoU of at least `lowest`. `region` marks the block's objects that are crowd regions."""
     objects = _as_measured(take(run.objects.boxes, block.objects), convention)
     within_room = PairCounter(block)
+    # A small detection can match a crowd region far from the region's centre, so regions are set against all.
+    anywhere = region if lowest >= LOWEST_PRUNED_IOU else torch.ones_like(region)
+    searched = where_true(~anywhere)
 
     def detection_boxes(slots: Tensor) -> Tensor:
         return _as_measured(take(run.detections.boxes, take(block.detections, slots)), convention)
@@ -34,20 +38,18 @@ def box_pairs(run: RunTensors, block: Block, region: Tensor, convention: Convent
     def with_anything(slots: Tensor, partners: Tensor) -> Pairs:
         return measured(slots, detection_boxes(slots), partners, take(region, partners))
 
-    def with_nearby(group: Tensor, slots: Tensor) -> Pairs:
+    def with_nearby(centres: _Centres, group: Tensor, slots: Tensor) -> Pairs:
         boxes = detection_boxes(slots)
         return Pairs.join(
             within_room(measured(take(slots, near), take(boxes, near), take(searched, centre), None))
             for near, centre in centres.near(boxes, group, lowest)
         )
 
-    # A small detection can match a crowd region far from the region's centre, so regions are set against all.
-    anywhere = region if lowest >= LOWEST_PRUNED_IOU else torch.ones_like(region)
-    found = [over_all_pairs(with_anything, block, where_true(anywhere), BATCH_PAIRS)]
-    if len(searched := where_true(~anywhere)):
+    parts = [over_all_pairs(with_anything, block, where_true(anywhere), BATCH_PAIRS)]
+    if len(searched):
         centres = _Centres(take(objects, searched), take(block.object_group, searched), len(block.group_start))
-        found.append(over_ranges(with_nearby, block.group_start, block.group_size, BATCH_DETECTIONS))
-    return Pairs.join(found)
+        parts.append(over_ranges(partial(with_nearby, centres), block.group_start, block.group_size, BATCH_DETECTIONS))
+    return Pairs.join(parts)
 
 
 def _as_measured(boxes: Tensor, convention: Convention) -> Tensor:
@@ -74,7 +76,9 @@ def _iou(detections: Tensor, objects: Tensor, region: Tensor | None, convention:
 class _Centres:
     """An index of objects' centres, to look up those near a detection's.
 
-    At IoU t, the centres of two boxes lie at most (1 - t) / 2t of either's size apart on each axis: half a box at 0.5.
+    At IoU t, the centres of two boxes lie at most (1 - t) / (2 * t) of either's size apart on each axis, which
+    is half a box at 0.5.
+
     Each group's x range is cut into even buckets, and all groups' buckets are laid end to end. So with the objects
     sorted by bucket, those in any window of x are one range of rows, which two look-ups find. y is tested directly.
     """
@@ -85,7 +89,7 @@ class _Centres:
         self._left = blank.scatter_reduce(0, group, x, "amin", include_self=False)
         right = blank.scatter_reduce(0, group, x, "amax", include_self=False)
         inner = torch.bincount(group, minlength=group_count) * BUCKETS_PER_OBJECT
-        self._buckets_a_pixel = inner / (right - self._left + 1e-3)
+        self._buckets_a_pixel = inner / (right - self._left + 1e-3)  # a lone centre has a range of 0
         offsets = offsets_of(inner + 2).double()  # an empty bucket at each end takes the windows that miss
         self._first, self._last = offsets[:-1], offsets[1:] - 1
         bucket_count = int(offsets[-1])
@@ -97,7 +101,7 @@ class _Centres:
 
     def near(self, boxes: Tensor, group: Tensor, iou: float) -> Iterator[tuple[Tensor, Tensor]]:
         """In batches, (row of `boxes`, object) for every pair that may reach `iou`, and for few others."""
-        spread = 1.001 * (1 - iou) / (2 * iou)
+        spread = 1.001 * (1 - iou) / (2 * iou)  # with a margin for rounding
         x, y = _centres(boxes)
         reach_x, reach_y = ((boxes[:, axis] * spread).add_(self._slack) for axis in (2, 3))
         low, high = self._buckets(group, x - reach_x, x + reach_x)

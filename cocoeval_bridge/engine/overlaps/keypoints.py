@@ -1,7 +1,7 @@
 """Pairs of poses, by object keypoint similarity.
 
 OKS is the mean over an object's labelled points of exp(-d² / (2 * area * (2 * sigma)²)), where d is how far the
-detection's point lies from it.
+detection's point lies from it. Points are [N, points, 3]: x, y and a visibility, which is 0 where there is no label.
 """
 
 import numpy as np
@@ -39,6 +39,7 @@ def keypoint_pairs(run: RunTensors, block: Block, region: Tensor, convention: Co
         start, size = boxes[:, axis, None], boxes[:, axis + 2, None]
         low.append(torch.where(blank, start - size, points[..., axis]).to(dtype))
         high.append(torch.where(blank, start + size * 2, points[..., axis]).to(dtype))
+    # A tool that counts such an object averages over no point at all, so its OKS is 0.
     averaged = labelled if convention.counts_ignored else labelled | blank
 
     def measure(slots: Tensor, partners: Tensor) -> Pairs:

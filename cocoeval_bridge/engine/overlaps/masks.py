@@ -15,7 +15,9 @@ from cocoeval_bridge.engine.tensors import RunTensors
 BATCH_PAIRS = 200_000
 BATCH_SPANS = 100_000
 MASK_STRIDE = 2.0**31  # more than any image's pixels
-MaskTensors = Mapping[str, Tensor]  # the fields of `core.masks.spans.Spans`
+# "bounds": int32 [spans, 2], the first pixel and one past the last; "offsets": [masks + 1], each mask's spans;
+# "area": [masks], in pixels; "boxes": [masks, 4], xywh.
+MaskTensors = Mapping[str, Tensor]
 
 
 def mask_pairs(run: RunTensors, block: Block, region: Tensor, convention: Convention, lowest: float) -> Pairs:

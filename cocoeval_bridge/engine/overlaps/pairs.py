@@ -11,7 +11,7 @@ from cocoeval_bridge.engine.ranking import Block
 from cocoeval_bridge.engine.threads import side_by_side
 
 # Matching takes about 300 bytes a pair. Real runs have one or two pairs for each detection.
-FEWEST_PAIRS_HELD, PAIRS_HELD_EACH = 500_000, 8
+LOWEST_PAIR_LIMIT, PAIRS_A_SHAPE = 500_000, 8
 
 
 class Pairs(NamedTuple):
@@ -40,7 +40,7 @@ class PairCounter:
     """Passes pairs on as they are found, until they are too many for the size of the block."""
 
     def __init__(self, block: Block) -> None:
-        self._room = max(FEWEST_PAIRS_HELD, PAIRS_HELD_EACH * (len(block.detections) + len(block.objects)))
+        self._room = max(LOWEST_PAIR_LIMIT, PAIRS_A_SHAPE * (len(block.detections) + len(block.objects)))
 
     def __call__(self, pairs: Pairs) -> Pairs:
         self._room -= len(pairs.slot)

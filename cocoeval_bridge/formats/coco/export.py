@@ -37,6 +37,8 @@ def ground_truth_json(
         "iscrowd": objects.crowd[rows] * 1,
     }
     columns |= _id_columns(run, objects, rows, np.array(ids, object)) | TASKS[run.task].json_columns(objects, rows)
+    if objects.ignore.any() and "num_keypoints" not in columns:  # for a benchmark's own subclass of COCOeval
+        columns["ignore"] = objects.ignore[rows] * 1
     images = np.arange(len(ids)) if images is None else images
     listing = {"id": [ids[row] for row in images], "file_name": [names[row] for row in images]}
     return _ENCODER.encode(
@@ -68,7 +70,7 @@ def results_in_parts(run: Run, rows: Ints | None = None, for_plain_loading: bool
         own = np.arange(*batch.indices(len(found))) if rows is None else rows[batch]
         sizes = run.images.sizes.take(found.image[own], axis=0) if for_plain_loading else None
         made = _id_columns(run, found, own, image_ids) | task.json_columns(found, own, sizes)
-        if task.only_boxes or run.source.result_boxes == "size them":
+        if task.only_boxes or run.source.result_boxes == "gives-size":
             made["bbox"] = found.boxes.take(own, axis=0)
         return made | {"score": found.scores[own]}
 

@@ -12,7 +12,7 @@ from cocoeval_bridge.formats.syntax.rows import Rows
 from cocoeval_bridge.formats.yolo.shapes import BOX_COLUMNS, pose_columns, row_shapes, tasks_held, with_whole_classes
 from cocoeval_bridge.tasks.base import Task
 
-YOLO_LABELS = LabelFormat("YOLO labels")
+YOLO_LABELS = LabelFormat("YOLO labels", is_ultralytics_own=True)
 
 
 def parse_labels(

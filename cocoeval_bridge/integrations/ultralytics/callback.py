@@ -15,7 +15,7 @@ from cocoeval_bridge.report.terminal import show_explanation
 from cocoeval_bridge.workflows.explain import Explanation
 
 
-class Check(Capture):
+class Callback(Capture):
     """After each validation, the final one of a training included, prints the verdict and the waterfall.
 
     A refusal is printed and kept in `error`; it never ends the training.

@@ -18,7 +18,6 @@ from cocoeval_bridge.core.findings import InputError, listed, refusal
 from cocoeval_bridge.core.options import Options
 from cocoeval_bridge.core.progress import Progress, silent
 from cocoeval_bridge.core.run import Run
-from cocoeval_bridge.formats.yolo.labels import YOLO_LABELS
 from cocoeval_bridge.integrations.ultralytics import job
 from cocoeval_bridge.integrations.ultralytics.capture import Observed, require_ultralytics
 from cocoeval_bridge.integrations.ultralytics.staging import stage_dataset, stage_settings
@@ -62,7 +61,7 @@ def validate(
     if out:
         check_replaceable(out, KEPT)
     labels = load_runs([(data, None)], options | {"pred_names": None})[0]
-    if labels.source.labels != YOLO_LABELS:
+    if not labels.source.label_format.is_ultralytics_own:
         raise refusal(
             "bad-dataset", f"Ultralytics validates on YOLO labels, and {data.name} is {labels.source.format}."
         )
