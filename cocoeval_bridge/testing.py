@@ -24,6 +24,7 @@ from cocoeval_bridge.core.options import (
     part,
     refuse_ignored,
 )
+from cocoeval_bridge.core.progress import Progress, silent
 from cocoeval_bridge.core.run import Run
 
 __all__ = ["assert_matches_official", "parametrize_with_checks"]
@@ -72,7 +73,13 @@ def parametrize_with_checks(
     return pytest.mark.parametrize("check", checks)
 
 
-def assert_matches_official(subject: Any, *data: Any, **options: Unpack[Options]) -> None:
+def assert_matches_official(
+    subject: Any,
+    *data: Any,
+    candidate: MapFunction | str | None = None,
+    progress: Progress = silent,
+    **options: Unpack[Options],
+) -> None:
     """Raise AssertionError, with the cells that differ, unless `subject` gives pycocotools' numbers.
 
     Args:
@@ -80,16 +87,21 @@ def assert_matches_official(subject: Any, *data: Any, **options: Unpack[Options]
             no `data`, a Run, on which the engine is checked.
         data: a Run; or the ground truth and predictions that `load` takes; or `predictions` and `targets` as the
             function takes them.
+        candidate: with a Run as the subject, a function to check in the engine's place.
         options: as for `load` and `verify`.
     """
     __tracebackhide__ = True
     chosen = checked(options)
     if isinstance(subject, Run) and not data:
-        return api.verify(_run_of((subject,), chosen), **part(chosen, Verifying)).assert_agrees()
+        return api.verify(
+            _run_of((subject,), chosen), candidate, progress=progress, **part(chosen, Verifying)
+        ).assert_agrees()
+    if candidate is not None:
+        raise TypeError("Give the function as the subject, or as `candidate` with a Run as the subject")
     run = _run_of(data, chosen)
     if isinstance(subject, Real | Mapping) or hasattr(subject, "item"):
         return _assert_value_matches(subject, run, chosen)
-    return api.verify(run, subject, **part(chosen, Verifying)).assert_agrees()
+    return api.verify(run, subject, progress=progress, **part(chosen, Verifying)).assert_agrees()
 
 
 def _run_of(data: tuple[Any, ...], options: Options) -> Run:
@@ -106,7 +118,8 @@ def _run_of(data: tuple[Any, ...], options: Options) -> Run:
             raise TypeError(
                 "After the function, give a Run, or ground truth and predictions, or predictions and targets"
             )
-    refuse_ignored(options, dict.fromkeys(declared(Reading), "there is no file to read"))
+    otherwise = [name for name in declared(Reading) if options[name] != run.source.options.get(name)]  # type: ignore[literal-required]
+    refuse_ignored(options, dict.fromkeys(otherwise, "the run has been read already"))
     return run
 
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import msgspec
 import numpy as np
+import pandas as pd
 import pytest
 from pycocotools import mask as coco_mask
-from support import ROOT, assert_refused, assert_same_arrays, codes, one_image, workload
+from support import ROOT, assert_clean, assert_refused, assert_same_arrays, codes, one_image, workload
 
 import cocoeval_bridge as cb
 from cocoeval_bridge.benchmarks import BENCHMARKS
@@ -106,3 +107,12 @@ def test_nan_in_memory_is_a_missing_field_or_a_refusal(shapes):
     truth, results = workload(images=2, task="segm")
     truth["annotations"][0]["segmentation"][0][0] = float("nan")
     assert_refused("bad-mask", truth, results, task="segm")
+
+
+def test_records_from_pandas_with_gaps(shapes):
+    truth = shapes.as_coco()
+    truth["annotations"][0] |= {"keypoints": [1, 1, 2], "num_keypoints": 1, "segmentation": [[1, 1, 5, 1, 5, 5]]}
+    del truth["annotations"][1]["area"], truth["images"][0]["file_name"]
+    results = shapes.results()
+    tables = {key: pd.DataFrame(truth[key]).to_dict("records") for key in ("annotations", "images")}
+    assert_clean(truth | tables, {"results": pd.Series(results)})

@@ -75,12 +75,9 @@ class InputError(Exception):
     """The input gives no trustworthy number. `findings` holds all that the checks saw."""
 
     def __init__(self, findings: Sequence[Finding]) -> None:
-        super().__init__(findings)
         self.with_flags = tuple(findings)  # as the command line shows them
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        return tuple(replace(each, message=with_keywords(each.message)) for each in self.with_flags)
+        self.findings = tuple(replace(each, message=with_keywords(each.message)) for each in findings)
+        super().__init__(self.findings)
 
     def __str__(self) -> str:
         return "\n".join(f"[{each.code}] {each.message}" for each in self.findings if each.severity == "refused")

@@ -21,7 +21,9 @@ class Parser(NamedTuple):
         try:
             return self.parse(value)
         except (ValueError, TypeError, OverflowError):
-            raise refusal("bad-option", f"`--{name.replace('_', '-')}` takes {self.wanted}, not {value!r}.") from None
+            # A flag has no value to get wrong, so that fault is always Python's.
+            spelled = name if self is TRUTH_VALUE else f"--{name.replace('_', '-')}"
+            raise refusal("bad-option", f"`{spelled}` takes {self.wanted}, not {value!r}.") from None
 
 
 def one_of(choices: Iterable[str]) -> Parser:

@@ -59,7 +59,9 @@ def place_on(truth: Truth, predictions: Predictions, task: Task, options: Option
         if in_fractions:
             check_detections_range(shapes, sizes, findings)
         check_not_negative(shapes, findings)
-    if task.only_boxes or (in_fractions and findings.refused):  # pixels taken for fractions would make vast masks
+    if task.only_boxes or any(
+        each.code in ("out-of-range", "letterbox-coordinates") and each.severity == "refused" for each in findings.items
+    ):  # pixels taken for fractions would make vast masks
         return Placed(found, shapes.place, "none", parsed.holds)
 
     found, result_boxes = _with_geometry(found, shapes, task, task.geometry(shapes, sizes, truth.point_count, findings))

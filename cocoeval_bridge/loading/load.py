@@ -181,8 +181,8 @@ class _Loader:
         return run
 
     def _note_unused(self, attempt: _Attempt, predictions: Predictions | None) -> None:
-        if attempt.truth.states_every_area:
-            self.unused["area_factor"] = "every annotation states its `area`"
+        if attempt.truth.has_own_areas:
+            self.unused["area_factor"] = "every annotation has its own area or mask"
         others = {name for task in TASKS.values() for name in task.own_options} - set(self.task.own_options)
         self.unused |= dict.fromkeys(sorted(others), f"the task is {self.task.name}")
         if attempt.split is None:

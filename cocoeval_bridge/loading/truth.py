@@ -37,7 +37,7 @@ class Truth:
     holds: Collection[Task]  # what it could be scored on besides boxes
     point_shape: PointShape | None
     sigmas: Sequence[float] | None  # the data set's own
-    states_every_area: bool
+    has_own_areas: bool  # none had to be made from a box
 
     @property
     def point_count(self) -> int:
@@ -67,7 +67,6 @@ def checked_truth(parsed: ParsedTruth, task: Task, options: Options, findings: F
     columns = labels.columns(task, BENCHMARKS[parsed.benchmark], options)
     objects = Objects(image=image[rows], label=label[rows], **columns)
     objects = objects if ids is None else replace(objects, ids=ids[rows])
-    states_every_area = "area" in parsed.fields and not np.isnan(parsed.fields["area"][rows]).any()
     return Truth(
         parsed.format,
         parsed.benchmark,
@@ -77,7 +76,7 @@ def checked_truth(parsed: ParsedTruth, task: Task, options: Options, findings: F
         parsed.holds,
         parsed.point_shape,
         parsed.sigmas,
-        states_every_area,
+        labels.has_own_areas,
     )
 
 
@@ -131,6 +130,8 @@ class _Labels:
         if others and task.needs_box:  # a shape that needs no box has its own area already
             masked = unstated[others.rows_with(MASKS, self.rows[unstated])]
             area[masked] = self._geometry(MASKS, masked).area if len(masked) else 0
+            unstated = np.setdiff1d(unstated, masked)
+        self.has_own_areas = not len(unstated)
         return area
 
     def _stated(self, name: str, repair: str | None = None) -> Floats:

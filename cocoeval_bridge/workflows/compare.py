@@ -131,7 +131,8 @@ def compare(
         given = read_costs(costs)
         if not set(given) & set(runs):
             raise refusal(
-                "bad-option", f"{costs.name} names none of the models: {listed(runs)}. Use these, or `--names`."
+                "bad-option",
+                f"{costs.name} names none of the models: {listed(runs)}. Use these names, or rename the models.",
             )
         cards |= {name: given[name] for name in runs if name in given}
 

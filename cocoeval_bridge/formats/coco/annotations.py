@@ -115,10 +115,11 @@ def parse_annotations(data: JsonData, findings: Findings) -> ParsedTruth:
 
 def _numbers(annotations: Sequence[Any], name: str) -> Floats:
     values = map(operator.attrgetter(name), annotations)
-    try:
-        return np.frombuffer(packed([math.nan if each is None else each for each in values])).copy()
-    except struct.error:
-        raise refusal("not-finite", f"An annotation's `{name}` is absurdly large.") from None
+    with suppress(struct.error):  # a whole number beyond float64
+        numbers = np.frombuffer(packed([math.nan if each is None else each for each in values])).copy()
+        if not np.isinf(numbers).any():
+            return numbers
+    raise refusal("not-finite", f"An annotation's `{name}` is infinite or absurdly large.")
 
 
 class _Geometry:

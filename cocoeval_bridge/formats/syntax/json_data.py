@@ -1,6 +1,7 @@
 """JSON as typed values, from a file's text or from lists and dicts in memory, with errors that name the place."""
 
 import codecs
+import math
 import operator
 import re
 from abc import ABC, abstractmethod
@@ -138,18 +139,20 @@ class JsonValue(JsonData):
         self.name, self.value = name, value
 
     def is_a(self, kind: type[list[Any]] | type[dict[Any, Any]]) -> bool:
-        return isinstance(self.value, Mapping if kind is dict else list | tuple | np.ndarray)
+        if kind is dict:
+            return isinstance(self.value, Mapping)
+        return isinstance(self.value, list | tuple) or getattr(self.value, "ndim", 0) > 0
 
     def part(self, name: str, value: Any) -> "JsonValue":
         return JsonValue(name, value)
 
     def parts(self, values: Sequence[Any]) -> "JsonValue":
-        return JsonValue(self.name, values)
+        return JsonValue(self.name, [None if _is_nan(each) else each for each in values])
 
     def is_blank(self, value: Any) -> bool:
-        if isinstance(value, list | tuple):
+        if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0:
             return all(map(self.is_blank, value))
-        return value is None or (isinstance(value, dict | str) and not value)
+        return value is None or _is_nan(value) or (isinstance(value, dict | str) and not value)
 
     def decode(self, shape: Any, remedy: str) -> Any:
         try:
@@ -172,13 +175,20 @@ class JsonValue(JsonData):
 
 
 def _plain(value: Any) -> Any:
-    """A copy with Python's own numbers, and text in place of the bytes that pycocotools' masks hold."""
+    """A copy with Python's own numbers, text in place of the bytes in pycocotools' masks, and None in pandas' gaps."""
     plain = msgspec.to_builtins(value, enc_hook=_as_list, builtin_types=(bytes,), str_keys=True)
-    for item in plain if isinstance(plain, list | tuple) else [plain]:
-        mask = item.get("segmentation", item) if isinstance(item, dict) else None
-        if isinstance(mask, dict) and isinstance(mask.get("counts"), bytes):
-            mask["counts"] = mask["counts"].decode("latin-1")
+    for records in [[plain], *plain.values()] if isinstance(plain, dict) else [plain]:
+        for record in records if isinstance(records, list | tuple) else ():
+            if isinstance(record, dict):
+                record.update({key: None for key, each in record.items() if _is_nan(each)})
+                mask = record.get("segmentation", record)
+                if isinstance(mask, dict) and isinstance(mask.get("counts"), bytes):
+                    mask["counts"] = mask["counts"].decode("latin-1")
     return plain
+
+
+def _is_nan(value: Any) -> bool:
+    return isinstance(value, float) and math.isnan(value)
 
 
 def _as_list(value: Any) -> Any:

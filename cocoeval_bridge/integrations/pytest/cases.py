@@ -91,4 +91,6 @@ def _of_record(settings: Mapping[str, Any]) -> list[Case]:
         _case(f"record[{what}]", what not in changes, changes.get(what, "as recorded"))
         for what in ("labels", "predictions", "options", "numbers")
     ]
-    return [*parts, _case("record[verdict]", reproduction.verification.agrees, reproduction.verification.headline())]
+    verification = reproduction.verification
+    notes = _of_findings(verification.findings, strict=True) if settings.get("strict") else []
+    return [*parts, _case("record[verdict]", verification.agrees, verification.headline()), *notes]

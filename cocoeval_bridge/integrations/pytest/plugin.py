@@ -103,6 +103,6 @@ def _settings(config: pytest.Config) -> dict[str, Any]:
             settings[name] = folder / value if option.parser is FILE else False if option.default is True else value
     if ("gt" in settings) != ("pred" in settings) or (settings and not settings.keys() & {"gt", "record"}):
         raise pytest.UsageError("Give --cocoeval-gt and --cocoeval-pred together, or --cocoeval-record.")
-    if "gt" not in settings and (ignored := [name for name in settings if name not in ("record", "strict")]):
+    if "gt" not in settings and (ignored := [name for name in settings if name not in ("record", "strict", "cache")]):
         raise pytest.UsageError(f"{_key(ignored[0])} would be ignored: a record brings its own options.")
     return settings
