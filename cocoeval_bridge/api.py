@@ -17,13 +17,15 @@ from cocoeval_bridge.core.options import (
     Comparing,
     Engine,
     Explaining,
+    Loading,
     Options,
-    Reading,
+    Pooling,
     Reporting,
     Scoring,
     Validating,
     Verifying,
     checked,
+    part,
     refuse_ignored,
 )
 from cocoeval_bridge.core.progress import Progress, silent
@@ -32,11 +34,11 @@ from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.engine.conventions import by_name
 from cocoeval_bridge.engine.conventions.ultralytics import ULTRALYTICS
 from cocoeval_bridge.formats.coco.export import coco_files
-from cocoeval_bridge.loading.load import load_runs
 from cocoeval_bridge.loading.sources import GroundTruth, Results
 from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.workflows import outputs
 from cocoeval_bridge.workflows import score as scoring
+from cocoeval_bridge.workflows.load import load_runs
 
 if TYPE_CHECKING:  # each job imports its own modules, so that none pays for pandas, torch or matplotlib unasked
     from cocoeval_bridge.analysis.history import History
@@ -53,19 +55,19 @@ if TYPE_CHECKING:  # each job imports its own modules, so that none pays for pan
 Sizes = Mapping[str, tuple[float, float]]
 
 
-def load(ground_truth: GroundTruth, predictions: Results | None = None, **options: Unpack[Reading]) -> Run:
+def load(ground_truth: GroundTruth, predictions: Results | None = None, **options: Unpack[Loading]) -> Run:
     """Read and check a run, from paths or from dicts and lists in COCO form. Its `findings` hold repairs and notes."""
     return load_together([(ground_truth, predictions)], **options)[0]
 
 
-def load_together(pairs: Sequence[tuple[GroundTruth, Results | None]], **options: Unpack[Reading]) -> list[Run]:
+def load_together(pairs: Sequence[tuple[GroundTruth, Results | None]], **options: Unpack[Loading]) -> list[Run]:
     """`load` for several runs with the same options, each of which at least one run must have a use for."""
-    return load_runs(pairs, checked(options, Reading))
+    return load_runs(pairs, checked(options, Loading))
 
 
 def score(run: Run, **options: Unpack[Scoring]) -> Result:
     """Score with the engine alone. The result's `findings` are worked out when they are asked for."""
-    chosen = checked(options, Scoring)
+    chosen = checked(_as_loaded(run) | options, Scoring)
     scoring.refuse_unused_caps(chosen)
     return scoring.score(run, chosen)
 
@@ -77,7 +79,7 @@ def verify(
     from cocoeval_bridge.audit.adapters import candidate_from
     from cocoeval_bridge.workflows.verify import verify
 
-    chosen = _with_a_use_for_seed(checked(options, Verifying))
+    chosen = _with_a_use_for_seed(checked(_as_loaded(run) | options, Verifying))
     return verify(run, chosen, None if candidate is None else candidate_from(candidate, chosen), progress)
 
 
@@ -228,6 +230,11 @@ def attach(model: Any, **options: Unpack[Attaching]) -> "Callback":
     from cocoeval_bridge.integrations.ultralytics.callback import Callback
 
     return Callback(model, checked(options, Attaching))
+
+
+def _as_loaded(run: Run) -> dict[str, Any]:
+    """A run that was loaded with its classes ignored is scored so."""
+    return part(run.source.options, Pooling)
 
 
 def _with_a_use_for_seed(options: Options) -> Options:

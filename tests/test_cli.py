@@ -49,7 +49,7 @@ def test_strict_fails_on_a_note(shapes, cli, command):
         "--task=obb",
         "--accept=corrupt-row",
         "--subset=none.txt",
-        "--category-ids=coco91",
+        "--category-ids=as-written",
     ],
 )
 def test_bad_options_exit_2(shapes, cli, option):

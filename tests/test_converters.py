@@ -281,11 +281,15 @@ def test_the_split_that_the_predictions_fit(shapes, first):
     assert_refused("bad-dataset", *shapes.pair, split="dev")
 
 
-def test_two_fitting_splits_are_ambiguous(shapes):
+def test_of_two_splits_whose_names_fit_the_boxes_choose(shapes):
     drawn.write_split(shapes.root, "a", 3, seed=9, first=100)
     drawn.write_split(shapes.root, "b", 20, seed=8)
     drawn.write_yaml(shapes.root, val="a", test="val", train="b")
-    assert_refused("ambiguous-split", *shapes.pair)
+    assert assert_clean(*shapes.pair, saying="split-chosen").source.split == "test"
+    one = [each for each in shapes.results() if each["image_id"] in (1, 2)]
+    shutil.copytree(shapes.root / "labels/val", shapes.root / "labels/b", dirs_exist_ok=True)
+    (shapes.root / "labels/b/020.txt").write_text("")
+    assert_refused("ambiguous-split", shapes.yaml, one, mentions=["--split test", "on train"])
 
 
 def test_leakage_from_the_training_split(shapes):

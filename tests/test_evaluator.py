@@ -92,7 +92,7 @@ def test_sparse_labels_and_empty_images():
     [
         (0, lambda each: {"scores": each["scores"] * torch.nan}, "NaN"),
         (0, lambda each: {"scores": each["scores"][1:]}, r"predictions\[3\]\['scores'\]"),
-        (0, lambda each: {"boxes": each["boxes"].flip(1)}, "really xyxy"),
+        (1, lambda each: {"boxes": each["boxes"].flip(1)}, "really xyxy"),
         (1, lambda each: {"image_id": None}, "every target"),
         (1, lambda each: {"image_id": example()[2][0]["image_id"]}, "same image_id"),
         (0, lambda each: {"labels": each["labels"] + 4}, "do not cover"),

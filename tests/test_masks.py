@@ -86,7 +86,7 @@ def mask_run():
         lambda mask: [[0, 0, 9, 0, 9, 9, 0]],
         lambda mask: [[0, 0, 9e9, 0, 9, 9]],
         lambda mask: [[0, 0, 9e5, 0, 0, 1, 9e5, 1, 0, 2]],
-        lambda mask: [],
+        lambda mask: None,
     ],
 )
 def test_a_spoiled_mask_is_refused_with_its_place_alone(mask_run, spoil):

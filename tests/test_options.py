@@ -36,7 +36,7 @@ def group_of(call):
 @pytest.mark.parametrize("command", CALLS)
 def test_a_command_has_the_options_of_its_calls(command):
     flags = {flag for each in typer.main.get_command(app).commands[command].params for flag in each.opts}
-    wanted = options.declared(group_of(cb.load)) | options.declared(group_of(CALLS[command]))
+    wanted = options.declared(options.Reading) | options.declared(group_of(CALLS[command]))
     assert {options.flag_of(*each) for each in wanted.items()} <= flags
 
 

@@ -82,10 +82,15 @@ def test_ids_that_fit_both_readings_are_settled_by_the_boxes(shapes, truth, kept
 
 
 def test_an_undecidable_category_map_is_refused_until_named(shapes):
+    one = next(each for each in shapes.results() if each["category_id"] == 2 and each["score"] > 0.8)
+    assert_refused("ambiguous-category-map", shapes.yaml, [one], mentions=["--category-ids", "0.0000 as zero-based"])
+    assert cb.load(shapes.yaml, [one], category_ids="one-based").detections.label.tolist() == [1]
+    assert cb.load(shapes.as_coco(), [one]).detections.label.tolist() == [1]
+
+
+def test_readings_that_give_the_same_number_need_no_choice(shapes):
     nowhere = [{"image_id": 1, "category_id": key, "bbox": [0, 0, 1, 1], "score": 0.5} for key in (1, 2)]
-    assert_refused("ambiguous-category-map", shapes.yaml, nowhere, mentions=["--category-ids"])
-    assert cb.load(shapes.yaml, nowhere, category_ids="one-based").detections.label.tolist() == [0, 1]
-    assert cb.load(shapes.as_coco(), nowhere).detections.label.tolist() == [0, 1]
+    assert cb.score(cb.load(shapes.yaml, nowhere)).stats["AP"] == 0
 
 
 def test_a_stray_id_does_not_tip_the_reading(shapes):
@@ -149,9 +154,9 @@ def test_ids_and_stems_that_disagree(shapes):
             each[key] = 21 - each[key]
     assert_clean(truth, shapes.json, saying="image-join")
     assert "image-join" not in codes(assert_clean(truth, shapes.changed(image_id=lambda each: 21 - each["image_id"])))
-    nowhere = shapes.changed(bbox=lambda _: [0, 0, 1, 1])
-    assert_refused("ambiguous-image", truth, nowhere, mentions=["--image-ids"])
-    assert [cb.load(truth, nowhere, image_ids=way).detections.image[0] for way in ("id", "name")] == [0, 19]
+    one = [max(shapes.results(), key=lambda each: each["score"]) | {"category_id": key} for key in (1, 2, 3)]
+    assert_refused("ambiguous-image", truth, one, mentions=["--image-ids", "0.0000 by id"])
+    assert sum(cb.load(truth, one, image_ids=way).detections.image[0] for way in ("id", "name")) == 19
 
 
 def test_numbers_are_not_taken_for_our_own_image_ids_without_evidence(shapes):
@@ -159,7 +164,7 @@ def test_numbers_are_not_taken_for_our_own_image_ids_without_evidence(shapes):
         for path in (shapes.image(number), shapes.label(number)):
             path.rename(path.with_stem(f"frame_{path.stem}"))
     assert_clean(*shapes.pair)
-    assert_refused("ambiguous-image", shapes.yaml, shapes.changed(image_id=lambda each: each["image_id"] % 20 + 1))
+    assert_refused("unknown-image", shapes.yaml, shapes.changed(image_id=lambda each: each["image_id"] % 20 + 1))
 
 
 def test_one_stem_in_two_folders(shapes):
@@ -191,7 +196,8 @@ def test_text_with_the_score_second(shapes, truth):
 
 
 def test_an_undecidable_score_column(shapes):
-    shapes.write("text/001.txt", "0 0.99 0.9 0.9 0.19 0.01\n")
+    label, *box = shapes.label(1).read_text().splitlines()[0].split()
+    shapes.write("text/001.txt", " ".join([label, "0.99", *box]))
     assert_refused("ambiguous-score-column", shapes.yaml, shapes.root / "text", mentions=["--score-column"])
 
 
@@ -199,9 +205,9 @@ def test_an_undecidable_score_column(shapes):
     ("row", "code"),
     [
         (lambda label, box, score: [label, *box], "no-scores"),
-        (lambda label, box, score: [label, *box, round(score * 50) + 1], "track-ids"),
+        (lambda label, box, score: [label, *box, round(box[0] * 1000) % 50 + 1], "track-ids"),
         (lambda label, box, score: [label, *box, score, 7], "track-ids"),
-        (lambda label, box, score: [label, *np.array(box) * 300, score], "out-of-range"),
+        (lambda label, box, score: [label, *np.tile(box, 2) * 300, score], "out-of-range"),
         (lambda label, box, score: [label, *box[:2]], "corrupt-row"),
         (lambda label, box, score: [label, *box, np.nan], "not-finite"),
     ],
@@ -217,13 +223,6 @@ def test_a_doubled_run_but_not_a_repeated_detection(shapes):
     assert "doubled-run" not in codes(cb.load(shapes.yaml, folder))
     edit(folder / "003.txt", lambda text: text * 3)
     assert_refused("doubled-run", shapes.yaml, folder, mentions=["text/003.txt"])
-
-
-def test_another_run_appended_is_noted(shapes):
-    folder = shapes.as_text()
-    for path in folder.iterdir():
-        edit(path, lambda text: text + text.replace("\n", "1\n"))
-    assert "appended-run" in codes(cb.load(shapes.yaml, folder))
 
 
 def test_two_runs_in_one_folder(shapes):
@@ -261,21 +260,15 @@ def test_values_that_are_no_numbers(shapes):
     )
     results[4]["bbox"][2] = "nan"
     assert_refused("not-finite", shapes.yaml, results, mentions=["[4]"])
-    results[4]["bbox"][2] = -3
+    for each in results[4:40]:
+        each["bbox"][2] = -3
     assert_refused("negative-size", shapes.yaml, results, mentions=["[4]"])
 
 
 @pytest.mark.parametrize(
     ("code", "spoil"),
     [
-        (
-            "boxes-look-xyxy",
-            lambda shapes: shapes.changed(
-                bbox=lambda each: [*each["bbox"][:2], *np.add(each["bbox"][:2], each["bbox"][2:])]
-            ),
-        ),
-        ("boxes-look-normalised", lambda shapes: shapes.changed(bbox=lambda each: np.array(each["bbox"]) / 500)),
-        ("little-overlap", lambda shapes: shapes.changed(bbox=lambda each: np.array(each["bbox"]) * 3)),
+        ("little-overlap", lambda shapes: shapes.changed(bbox=lambda each: np.add(each["bbox"], [900, 0, 0, 0]))),
         ("confidence-floor", lambda shapes: [each for each in shapes.results() if each["score"] > 0.25]),
         ("partial-coverage", lambda shapes: [each for each in shapes.results() if each["image_id"] < 10]),
         ("empty-results", lambda shapes: []),

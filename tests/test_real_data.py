@@ -43,6 +43,22 @@ def test_input_cases(folder, case, cli, data):
         assert ran.json["official"]["AP"] == pytest.approx(case["AP"], abs=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("folder", "case"), [each for each in cases("faults/cases.json") if "command" not in (each.values[1] or {})]
+)
+def test_fault_cases(folder, case, cli, monkeypatch, data):
+    monkeypatch.chdir(folder / case["name"])
+    ran = cli("score", case["gt"], case["pred"], *case["args"], "--json")
+    assert ran.status in {"value": [0], "refuse": [2], "value-or-refuse": [0, 2]}[case["expect"]]
+    assert not any(text in ran.out + ran.err for text in case.get("must_not_mention", ()))
+    if ran.status:
+        assert all(text in ran.err for text in case.get("mentions", ()))
+    else:
+        expected = {"AP": case["AP"], **case.get("also", {})}
+        assert {key: ran.json["metrics"][key] for key in expected} == pytest.approx(expected, abs=1e-9)
+        assert all(text in json.dumps(ran.json["findings"]) for text in case.get("note_mentions", ()))
+
+
 def test_a_darknet_export_reads_without_its_yaml_and_its_other_class_order_is_caught(data):
     folder = data / "voc100-cvat-darknet"
     assert cb.score(cb.load(folder / "obj.data", folder / "detections_obj_order")).stats["AP"] == pytest.approx(

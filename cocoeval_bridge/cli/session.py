@@ -11,7 +11,7 @@ import typer
 
 from cocoeval_bridge import api
 from cocoeval_bridge.core.findings import Finding, InputError, counted, refusing_what_does_not_fit
-from cocoeval_bridge.core.options import Reading, declared
+from cocoeval_bridge.core.options import Pooling, Reading, declared, part
 from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.reference.pool import start_early
 from cocoeval_bridge.report import documents
@@ -32,7 +32,7 @@ class Session:
     progress = staticmethod(progress_on_stderr)
 
     def load(self, ground_truth: Path, predictions: Path | None) -> Run:
-        return api.load(ground_truth, predictions, **self.reading)
+        return api.load(ground_truth, predictions, **self.reading, **part(self.options, Pooling))
 
     def write(
         self, out: Path, name: str, files: Files, runs: Sequence[Run] = (), inputs: Sequence[Path | None] = ()

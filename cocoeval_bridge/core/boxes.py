@@ -8,7 +8,13 @@ from types import ModuleType
 from typing import Any, Literal, TypeVar
 
 Array = TypeVar("Array", bound=Any)
-BoxFormat = Literal["xyxy", "xywh", "cxcywh"]  # corners; the top left corner and the size; the centre and the size
+BoxFormat = Literal["xywh", "xyxy", "cxcywh", "yxyx"]
+BOX_FORMATS: dict[BoxFormat, str] = {
+    "xywh": "the top left corner and the size",
+    "xyxy": "corners",
+    "cxcywh": "the centre and the size",
+    "yxyx": "corners with y first",
+}
 Extent = tuple[Array, Array]  # where each box starts and ends, on one axis
 
 
@@ -16,9 +22,9 @@ def as_xywh(boxes: Array, box_format: BoxFormat) -> Array:
     """[N, 4] boxes as left, top, width and height. They are copied unless that is their format already."""
     if box_format == "xywh":
         return boxes
-    boxes = boxes * 1
+    boxes = boxes[:, [1, 0, 3, 2]] if box_format == "yxyx" else boxes * 1
     for axis in (0, 1):
-        if box_format == "xyxy":
+        if box_format != "cxcywh":
             boxes[:, axis + 2] -= boxes[:, axis]
         else:
             boxes[:, axis] -= boxes[:, axis + 2] / 2

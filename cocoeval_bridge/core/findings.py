@@ -14,32 +14,39 @@ Place = Callable[[int], str]  # says where a row stands in its file
 Severity = Literal["repaired", "note", "refused"]
 
 REPAIRS = (
-    "annotation-id-zero", "annotation-ids", "category-map", "degenerate-polygon", "duplicate-label", "empty-results",
-    "extra-model-classes", "id-types", "image-join", "missing-field", "missing-info", "polygon-as-box", "score-second",
-    "split-chosen", "stale-path", "wrapped-results",
+    "annotation-id-zero", "annotation-ids", "box-format", "boxes-from-shapes", "category-map", "degenerate-polygon",
+    "duplicate-label", "empty-results", "extra-model-classes", "field-types", "id-types", "image-join", "image-size",
+    "missing-field", "missing-info", "polygon-as-box", "score-second", "split-chosen", "stale-path", "two-value-points",
+    "unusable-area", "wrapped-results",
 )  # fmt: skip
 NOTES = (
-    "appended-run", "bbox-sizes-differ", "boxes-look-normalised", "boxes-look-xyxy", "cap-cuts-matches",
-    "check-incomplete", "class-imbalance", "confidence-floor", "default-sigmas", "difficult-objects", "few-images",
-    "few-objects", "ignore-field", "little-overlap", "missing-labels", "orphan-labels", "partial-coverage",
-    "train-is-val", "train-val-overlap", "zeroed-keypoints",
+    "bbox-sizes-differ", "cap-cuts-matches", "check-incomplete", "class-imbalance", "confidence-floor",
+    "default-sigmas", "degenerate-detections", "difficult-objects", "few-images", "few-objects", "ignore-class",
+    "ignore-field", "linked-labels", "little-overlap", "missing-labels", "orphan-labels", "partial-coverage",
+    "train-is-val", "train-val-overlap", "trainer-skips", "undetected-classes", "zeroed-keypoints",
 )  # fmt: skip
 REFUSALS = (
-    "ambiguous-category-map", "ambiguous-image", "ambiguous-score-column", "ambiguous-split", "bad-dataset",
-    "bad-json", "bad-keypoints", "bad-mask", "bad-option", "bad-record", "candidate-failed", "corrupt-row",
-    "missing-file", "no-objects", "no-scores", "not-finite", "over-limit", "reference-failed", "unreadable-file",
-    "wrong-split",
+    "ambiguous-box-format", "ambiguous-category-map", "ambiguous-dataset", "ambiguous-image", "ambiguous-score-column",
+    "ambiguous-split", "bad-dataset", "bad-json", "bad-keypoints", "bad-mask", "bad-option", "bad-record",
+    "candidate-failed", "corrupt-row", "missing-file", "no-objects", "no-scores", "not-finite", "over-limit",
+    "reference-failed", "unreadable-file", "wrong-split",
 )  # fmt: skip
 # Refusals where the user may know better, with what `--accept CODE` then does.
 ACCEPTABLE = {
+    "appended-run": "scores every row",
+    "boxes-look-normalised": "takes the values as pixels",
+    "boxes-look-xyxy": "scores the coordinates as written",
     "class-order": "scores the classes as they are numbered",
     "doubled-run": "scores every row",
     "labels-as-predictions": "scores them all the same",
     "letterbox-coordinates": "scores the coordinates as written",
     "looks-like-pose": "reads each row as a polygon",
     "lvis-ground-truth": "scores it by COCO's rules, which is not the LVIS number",
+    "mostly-crowds": "scores them as crowds",
     "negative-size": "scores them as pycocotools does",
     "no-labels": "scores every image as background",
+    "one-class-run": "scores it as that class",
+    "one-image-id": "scores them all on that image",
     "oriented-boxes": "reads each row as a polygon",
     "out-of-range": "takes the values as fractions of the image",
     "track-ids": "takes the column as scores",

@@ -10,3 +10,8 @@ MAX_ROWS = 50_000_000
 MAX_CLASSES = 20_000
 MAX_MAGNITUDE = 1e15  # beyond any coordinate, area or id, and far from overflow in any product of them
 MAX_ID = 2**63 - 1  # pycocotools passes ids through NumPy
+
+
+def are_few(count: int, total: int) -> bool:
+    """Whether so many degenerate detections are what real models emit, and not a fault of the whole file."""
+    return count <= max(0.05 * total, min(1, total - 1))

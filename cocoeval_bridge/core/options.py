@@ -9,6 +9,7 @@ from functools import cache
 from os import PathLike
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict, cast, get_args, get_type_hints
 
+from cocoeval_bridge.core.boxes import BoxFormat
 from cocoeval_bridge.core.findings import InputError, finding
 from cocoeval_bridge.core.option_values import (
     CAPS,
@@ -28,7 +29,7 @@ from cocoeval_bridge.core.option_values import (
 )
 
 TaskName = Literal["bbox", "segm", "keypoints"]
-CategoryIds = Literal["zero-based", "one-based", "coco91", "as-written"]
+CategoryIds = Literal["zero-based", "one-based", "coco91", "as-written", "after-root"]
 ImageIds = Literal["id", "name"]
 ScoreColumn = Literal["last", "second"]
 ReferenceMode = Literal["sharded", "plain"]
@@ -77,14 +78,14 @@ class Selecting(Labelling, total=False):
 
 
 class Reading(Selecting, total=False):
-    """Also how to take the predictions' files. These are `load`'s options."""
+    """Also how to take the predictions' files."""
 
     category_ids: Annotated[
         CategoryIds | None,
         Option(
             None,
             "HOW",
-            "zero-based, one-based, coco91 or as-written, where the files leave it open.",
+            "zero-based, one-based, coco91, as-written or after-root, where the files leave it open.",
             one_of(get_args(CategoryIds)),
         ),
     ]
@@ -95,6 +96,14 @@ class Reading(Selecting, total=False):
     score_column: Annotated[
         ScoreColumn | None,
         Option(None, "WHERE", "last or second, where txt rows leave it open.", one_of(get_args(ScoreColumn))),
+    ]
+    box_format: Annotated[
+        BoxFormat | None,
+        Option(None, "HOW", "The predictions' boxes are xywh, xyxy, cxcywh or yxyx.", one_of(get_args(BoxFormat))),
+    ]
+    gt_box_format: Annotated[
+        BoxFormat | None,
+        Option(None, "HOW", "The same for text labels in pixels.", one_of(get_args(BoxFormat))),
     ]
 
 
@@ -151,8 +160,11 @@ class Function(TypedDict, total=False):
     crowds: Annotated[bool, _flag("It does not claim to handle crowds.", default=True)]
 
 
-class Scoring(Engine, Thresholds, Rules, total=False):
+class Pooling(TypedDict, total=False):
     class_agnostic: Annotated[bool, _flag("Ignore the classes.")]
+
+
+class Scoring(Engine, Thresholds, Rules, Pooling): ...
 
 
 class Checking(Scoring, Reference, Function, total=False):
@@ -162,6 +174,7 @@ class Checking(Scoring, Reference, Function, total=False):
 
 
 # fmt: off
+class Loading(Reading, Pooling): ...
 class Verifying(Checking, Intervals): ...
 class Explaining(Engine, Thresholds, Reference): ...
 class Comparing(Explaining, Intervals): ...

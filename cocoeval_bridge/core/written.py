@@ -21,6 +21,7 @@ class Frame(NamedTuple):
 
     box_format: BoxFormat = "xywh"
     fractions: bool = False  # of the image's width and height, in place of pixels
+    is_prescribed: bool = True  # by the format; else it is only where to start, and the boxes must decide
 
 
 PIXEL_XYWH = Frame()

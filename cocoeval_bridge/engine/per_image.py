@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.core.boxes import BoxFormat, as_xywh, box_area
-from cocoeval_bridge.core.limits import MAX_CLASSES, MAX_MAGNITUDE
+from cocoeval_bridge.core.limits import MAX_CLASSES, MAX_MAGNITUDE, are_few
 from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Classes, Detections, ImageId, Images, Objects, Run
 from cocoeval_bridge.engine.primitives import expand, offsets_of, owners_at, take
 from cocoeval_bridge.engine.tensors import RunTensors, ShapeTensors, usable_device
@@ -141,8 +141,8 @@ class Collected:
         image = torch.tensor(rows, dtype=torch.int64, device=found.counts.device)
 
         labels, names = _classes(torch.cat([found.labels, objects.labels]), names, from_zero)
-        detections = self._shapes(found, image, labels[: len(found.labels)])
-        targets = self._shapes(objects, image, labels[len(found.labels) :])
+        detections = self._shapes(found, image, labels[: len(found.labels)], are_detections=True)
+        targets = self._shapes(objects, image, labels[len(found.labels) :], are_detections=False)
         if not bool((found.scores_or_areas.abs() < MAX_MAGNITUDE).all()):
             raise ValueError("A score is NaN or infinite")
         targets = replace(
@@ -169,12 +169,13 @@ class Collected:
             Detections(**detections, scores=run.scores.cpu().numpy()),
         )
 
-    def _shapes(self, columns: Columns, image: Tensor, labels: Tensor) -> ShapeTensors:
+    def _shapes(self, columns: Columns, image: Tensor, labels: Tensor, are_detections: bool) -> ShapeTensors:
         boxes = as_xywh(columns.boxes, self.box_format)
         if len(boxes):
             low, high = torch.aminmax(boxes)
-            is_positive = (boxes[:, 2].min() >= 0) & (boxes[:, 3].min() >= 0)
-            if not bool((low > -MAX_MAGNITUDE) & (high < MAX_MAGNITUDE) & is_positive):
+            inverted = int(((boxes[:, 2] < 0) | (boxes[:, 3] < 0)).sum())
+            is_sound = not inverted or (are_detections and are_few(inverted, len(boxes)))
+            if not (bool((low > -MAX_MAGNITUDE) & (high < MAX_MAGNITUDE)) and is_sound):
                 raise ValueError(f"A box is NaN, infinite or of negative size. Are the boxes really {self.box_format}?")
         return ShapeTensors(take(image, owners_at(offsets_of(columns.counts))), labels, boxes, box_area(boxes))
 

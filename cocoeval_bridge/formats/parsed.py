@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from cocoeval_bridge.core.findings import Findings
 from cocoeval_bridge.core.options import CategoryIds, ScoreColumn
@@ -40,6 +40,7 @@ class OtherFields(Protocol):
 class ParsedTruth:
     format: LabelFormat
     name: str  # for messages
+    remarks: Sequence[str] = ()  # for `Source.remarks`
     benchmark: str = DEFAULT_BENCHMARK  # the one that the format implies
 
     image_names: Sequence[str]  # empty where the file gives none
@@ -48,6 +49,7 @@ class ParsedTruth:
     image_folder: Path | None = None  # what the names are relative to, where that is known
     class_names: Sequence[str]
     class_ids: Sequence[WrittenId] = ()  # if the format has ids
+    has_root: bool = False  # the category with id 0 is the parent of the others
 
     shapes: WrittenShapes
     # What `shapes.image` and `shapes.category` point into. None: straight into the lists of images and classes.
@@ -69,13 +71,11 @@ class ParsedDetections:
     shapes: WrittenShapes  # `image` points into the predictions' `keys`; `category` is the number as written
     scores: Floats
     holds: Collection[Task] = ()  # what they could be scored on besides boxes
-    rows: Rows | None = None  # in a text format, the row of numbers behind each shape
 
     def where(self, kept: Bools) -> "ParsedDetections":
         if kept.all():
             return self
-        rows = None if self.rows is None else self.rows.where(kept)
-        return replace(self, shapes=self.shapes.where(kept), scores=self.scores[kept], rows=rows)
+        return replace(self, shapes=self.shapes.where(kept), scores=self.scores[kept])
 
 
 class Predictions(Protocol):
@@ -84,9 +84,9 @@ class Predictions(Protocol):
     name: str  # for messages
     keys: list[ImageKey]  # the images that it names
     key_files: Sequence[str]  # in a format with a file for each image, the file behind each key; else empty
-    numbering: CategoryIds  # how the format prescribes that categories are numbered
+    numbering: CategoryIds | Literal["named"]  # how the format prescribes that categories are numbered
     category_names: Mapping[int, str]  # where it brings its own list
-    rows: Rows | None  # in a text format, all its rows of numbers
+    score_columns: Sequence[ScoreColumn]  # in a text format, where the score could stand; the usual place first
 
     def __len__(self) -> int: ...
 

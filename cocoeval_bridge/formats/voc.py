@@ -44,12 +44,7 @@ def parse_voc(paths: Sequence[str], files: Sequence[str], findings: Findings) ->
     counts = [len(each.names) for each in read]
     image, first_rows, class_keys = owners(counts), offsets_of(counts), Distinct()
     difficult = np.array([flag for each in read for flag in each.difficult], bool)
-    if difficult.any():
-        findings.add(
-            "difficult-objects",
-            f"{counted(difficult.sum(), 'difficult object')}: none has to be found, and a detection on one is not "
-            "false. COCOeval gets them as crowds; the voc07 and voc12 conventions apply VOC's own rule.",
-        )
+    note_difficult(int(difficult.sum()), findings)
     shapes = WrittenShapes(
         place=lambda row: f"{read[image[row]].file}, object {row - first_rows[image[row]] + 1}",
         image=image,
@@ -68,6 +63,15 @@ def parse_voc(paths: Sequence[str], files: Sequence[str], findings: Findings) ->
         shapes=shapes,
         fields={"iscrowd": difficult.astype(np.float64)},
     )
+
+
+def note_difficult(count: int, findings: Findings) -> None:
+    if count:
+        findings.add(
+            "difficult-objects",
+            f"{counted(count, 'difficult object')}: none has to be found, and a detection on one is not false. "
+            "COCOeval gets them as crowds; the voc07 and voc12 conventions apply VOC's own rule.",
+        )
 
 
 def _read(path: str, file: str) -> _Annotation:

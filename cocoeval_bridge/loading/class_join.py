@@ -2,71 +2,122 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 
 from cocoeval_bridge.core.findings import Findings, counted, listed, refusal
-from cocoeval_bridge.core.options import CategoryIds, Options
+from cocoeval_bridge.core.limits import are_few
+from cocoeval_bridge.core.options import Options
 from cocoeval_bridge.core.ragged import Ints
 from cocoeval_bridge.formats.parsed import Predictions
 from cocoeval_bridge.formats.yolo.class_names import read_names
+from cocoeval_bridge.loading.class_order import one_class_doubt, order_doubt
 from cocoeval_bridge.loading.detections import Placed
-from cocoeval_bridge.loading.evidence import Sightings, decisive
+from cocoeval_bridge.loading.evidence import Sightings, agreement
+from cocoeval_bridge.loading.rule import DECISIVE, PROBABLE, Choice, Doubt, Rival, choose, lead
 from cocoeval_bridge.loading.truth import Truth
 
-COCO91 = [each for each in range(1, 91) if each not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
-UNKNOWN, NOT_LABELLED = -1, -2
+UNUSED_BY_COCO = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83, 91)
+COCO91 = [each for each in range(1, 91) if each not in UNUSED_BY_COCO]
+UNKNOWN, NOT_LABELLED, UNUSED = -1, -2, -3  # in place of a class row
 WORDING = {
     "as-written": "the ground truth's own ids",
     "zero-based": "the class index",
     "one-based": "the class index plus one",
     "coco91": "COCO's ids 1 to 90",
-    "after-placeholder": "the class index, not counting the empty first category",
+    "after-root": "the class index, not counting the empty first category",
     "named": "the categories that the file lists, by name",
 }
-TO_OVERTURN = 5  # sightings that it takes to overrule the reading that the format itself implies
 
 
 def join_classes(
-    predictions: Predictions, placed: Placed, truth: Truth, seen: Sightings, options: Options, findings: Findings
-) -> tuple[Ints, dict[int, int], str]:
+    predictions: Predictions, placed: Placed, truth: Truth, seen: Sightings, options: Options, findings: Findings,
+    doubts: list[Doubt],
+) -> tuple[Ints, dict[int, int], str]:  # fmt: skip
     """Each detection's class row (negative: leave it out), the map from written ids, and the reading in words."""
-    used, index = _distinct_ids(placed.detections.label)
-    readings = _readings(used, predictions, truth, options, findings)
-    sighted, true_label = index[seen.detection], truth.objects.label[seen.object]
-    implied = _implied(predictions, readings)
-    chosen = options["category_ids"] or _choose(
-        readings, implied, sighted, true_label, "unknown-class" in options["accept"]
-    )
-    if chosen is None:
-        fitting = [name for name, labels in readings.items() if (labels != UNKNOWN).all()] or list(readings)
-        if not findings.refused:
-            findings.add(
-                "ambiguous-category-map",
-                f"{predictions.name}: its category ids ({listed(used)}) could be "
-                f"{' or '.join(name for name in fitting if name in get_args(CategoryIds))}, and "
-                "the boxes do not show which. Say so with `--category-ids`.",
-            )
-        return np.full(len(index), UNKNOWN), {}, ""
+    name, found = predictions.name, placed.detections
+    used, index = _distinct_ids(found.label)
+    readings = _readings(used, np.bincount(index, minlength=len(used)), predictions, truth, options, findings)
+    best = seen.best_for_each_object(found.scores)
+    said, true = index[best.detection], truth.objects.label[best.object]
+    usual = "after-root" if truth.has_root and predictions.numbering == "zero-based" else predictions.numbering
+    usual = "zero-based" if usual == "after-root" and usual not in readings else usual
+    choice = _numbering(readings, usual if usual in readings else None, said, true, truth, options)
 
-    labels = readings[chosen]
+    labels, rival = readings[choice.taken], choice.rival
+    doubt = one_class_doubt(name, labels, seen, truth) or order_doubt(name, labels[said], true, truth)
+    if rival and (readings[rival] == UNKNOWN).any():
+        # Another class order can look like another numbering, but then the ids that this lacks sit on objects too.
+        if not (doubt and (readings[rival][said] == UNKNOWN).any()) and not options["class_agnostic"]:
+            choice, labels, doubt = Choice(rival), readings[rival], None
+    elif rival and not (doubt and doubt.code == "one-class-run"):
+        doubt = Doubt(
+            "ambiguous-category-map",
+            f"{name}: its category ids ({listed(used)}) could be {WORDING[rival]} or {WORDING[choice.taken]}.",
+            f"as {choice.taken}",
+            Rival(f"as {rival}", {"category_ids": rival}),
+            f"Say `--category-ids {rival}` or `--category-ids {choice.taken}`.",
+            choice.has_default,
+        )
+    doubts += [doubt] if doubt else []
+
+    shown = np.array(
+        [predictions.category_names.get(key, key) for key in used.tolist()] if choice.taken == "named" else used
+    )
     findings.add_at(
         "unknown-class",
-        np.flatnonzero((labels == UNKNOWN)[index]),
+        np.flatnonzero((labels == UNKNOWN)[index]) if UNKNOWN in labels else index[:0],
         placed.place,
-        f"read as {WORDING[chosen]}, category {listed(used[labels == UNKNOWN])} is none of the labels' "
+        f"read as {WORDING[choice.taken]}, category {listed(shown[labels == UNKNOWN])} is none of the labels' "
         f"{counted(len(truth.classes), 'class')}. Check `--category-ids`; for a model with other classes give "
         "`--pred-names`.",
     )
-    overruled = implied and not np.array_equal(labels, readings[implied])
-    if overruled and not options["category_ids"] and not findings.refused:
-        message = f"its category ids were read as {WORDING[chosen]}, not as {WORDING[implied or chosen]}."
-        findings.add("category-map", f"{predictions.name}: {message}")
-    if not findings.refused:
-        _check_order(predictions.name, labels[sighted], true_label, truth.classes.names, findings)
+    if UNUSED in labels:
+        message = f"COCO does not use category {listed(used[labels == UNUSED])}; those detections were left out."
+        findings.add("extra-model-classes", f"{name}: {message}")
+    if NOT_LABELLED in labels and choice.taken == "named":
+        message = f"the labels have no {listed(shown[labels == NOT_LABELLED])}; those detections were left out."
+        findings.add("extra-model-classes", f"{name}: {message}")
+    is_repair = usual in readings and not np.array_equal(labels, readings[usual])
+    if is_repair and not findings.refused and not choice.rival:
+        message = f"its category ids were read as {WORDING[choice.taken]}, not as {WORDING[usual]}."
+        findings.add("category-map", f"{name}: {message}")
     category_map = {int(key): truth.classes.ids[row] for key, row in zip(used, labels, strict=True) if row >= 0}
-    return labels[index], category_map, WORDING[chosen] + (" in --pred-names" if options["pred_names"] else "")
+    return labels[index], category_map, WORDING[choice.taken] + (" in --pred-names" if options["pred_names"] else "")
+
+
+def _numbering(
+    readings: dict[str, Ints], usual: str | None, said: Ints, true: Ints, truth: Truth, options: Options
+) -> Choice[str]:
+    """`said` points into the used ids, for objects of classes `true`."""
+    if settled := options["category_ids"] or ("named" if "named" in readings else None):
+        return Choice(settled)
+    distinct: dict[bytes, str] = {}  # readings that give every id the same class need no choice
+    for name in sorted(readings, key=lambda name: name != usual):
+        distinct.setdefault(readings[name].tobytes(), name)
+    evidence = {name: agreement(readings[name][said], true, truth) for name in distinct.values()}
+    ruled_out = [name for name in evidence if UNKNOWN in readings[name]]
+    if len(ruled_out) == len(evidence):  # the likeliest says which ids are astray
+        if "unknown-class" in options["accept"]:
+            return choose(evidence, usual)
+        return Choice(max(evidence, key=lambda name: (evidence[name].sum(), -(readings[name] == UNKNOWN).sum())))
+
+    default = usual if usual and usual not in ruled_out and not _is_suspect(readings[usual], usual, truth) else None
+    choice = choose({name: each for name, each in evidence.items() if name not in ruled_out}, default)
+    strongest = max(ruled_out, key=lambda name: evidence[name].sum(), default=None)
+    if strongest and lead(evidence[strongest] - evidence[choice.taken]) >= DECISIVE:  # then its stray ids are the fault
+        return Choice(choice.taken, strongest)
+    if usual not in ruled_out or usual is None or not (readings[usual] >= 0).any():
+        return choice
+    # To fit the range is too little to leave the format's own reading for: the stray ids may be the fault.
+    return choice if lead(evidence[choice.taken] - evidence[usual]) >= PROBABLE else Choice(usual)
+
+
+def _is_suspect(labels: Ints, name: str, truth: Truth) -> bool:
+    """Whether a reading fits the ids too badly to be the default."""
+    is_occupied = np.bincount(truth.objects.label, minlength=len(truth.classes)) > 0
+    may_have_root = truth.classes.ids[0] == 0 and not is_occupied[0] and name == "zero-based"
+    return may_have_root or UNUSED in labels or not is_occupied[labels[labels >= 0]].any()
 
 
 def _distinct_ids(ids: Ints) -> tuple[Ints, Ints]:
@@ -77,34 +128,55 @@ def _distinct_ids(ids: Ints) -> tuple[Ints, Ints]:
 
 
 def _readings(
-    used: Ints, predictions: Predictions, truth: Truth, options: Options, findings: Findings
+    used: Ints, counts: Ints, predictions: Predictions, truth: Truth, options: Options, findings: Findings
 ) -> dict[str, Ints]:
-    """For each way of reading the used ids, the class rows that they would mean."""
-    classes = truth.classes
+    """For each way of reading the used ids, of which there are `counts`, the class rows that they would mean."""
+    classes, first = truth.classes, int(truth.has_root)
+
+    def by_name(names: Sequence[str]) -> list[int]:
+        return [row + first if row >= 0 else row for row in _by_name(names, classes.names[first:])]
+
     targets: Sequence[int] = range(len(classes))
-    if options["pred_names"]:
-        targets = _by_name(read_names(Path(options["pred_names"])), classes.names)
-        _note_extra_classes(targets, classes.names, Path(options["pred_names"]).name, findings)
     maps: dict[str, dict[int, int]] = {}
-    if truth.format.has_ids and not options["pred_names"]:
+    if options["pred_names"]:
+        names = read_names(Path(options["pred_names"]))
+        has_root_too = first and list(names) == list(classes.names)
+        targets = targets if has_root_too else by_name(names)
+        _note_extra_classes(targets, classes.names, first, Path(options["pred_names"]).name, findings)
+    elif truth.format.has_ids:
         maps["as-written"] = {key: row for row, key in enumerate(classes.ids)}
     maps |= {"zero-based": dict(enumerate(targets)), "one-based": dict(enumerate(targets, 1))}
     if "as-written" in maps and len(classes) > 1 and not (truth.objects.label == 0).any():
-        maps["after-placeholder"] = dict(enumerate(targets[1:]))  # Roboflow's COCO files start with an empty category
-    if len(targets) == len(COCO91):
-        maps["coco91"] = dict(zip(COCO91, targets, strict=True))
-    elif options["category_ids"] == "coco91" and "as-written" in maps and set(classes.ids) <= set(COCO91):
+        maps["after-root"] = dict(enumerate(targets[1:]))
+    if "as-written" in maps and list(classes.ids) == COCO91:
+        maps["as-written"] = maps["as-written"] | dict.fromkeys(UNUSED_BY_COCO, UNUSED)
+    # Ultralytics writes COCO's ids for any data set whose paths look like COCO's, however few its classes.
+    may_be_coco91 = options["category_ids"] == "coco91" or used.max(initial=0) > len(targets)
+    if options["category_ids"] == "coco91" and "as-written" in maps and set(classes.ids) <= set(COCO91):
         maps["coco91"] = maps["as-written"]
+    elif len(targets) == len(COCO91) or (len(targets) < len(COCO91) and may_be_coco91):
+        maps["coco91"] = dict(zip(COCO91, targets, strict=False)) | dict.fromkeys(UNUSED_BY_COCO, UNUSED)
     if options["category_ids"] and options["category_ids"] not in maps:
         raise refusal(
             "bad-option", f"`--category-ids {options['category_ids']}` does not apply here. Use {' or '.join(maps)}."
         )
-    own = dict(
-        zip(predictions.category_names, _by_name(list(predictions.category_names.values()), classes.names), strict=True)
-    )
-    if own and not options["pred_names"] and all(own.get(key, UNKNOWN) >= 0 for key in used.tolist()):
+    if predictions.numbering == "named" and (options["category_ids"] or options["pred_names"]):
+        raise refusal(
+            "bad-option", f"{predictions.name} names its classes. Leave out `--category-ids` and `--pred-names`."
+        )
+    own = dict(zip(predictions.category_names, by_name(list(predictions.category_names.values())), strict=True))
+    is_named = own and all(own.get(key, UNKNOWN) >= 0 for key in used.tolist())
+    if (is_named and not options["pred_names"]) or predictions.numbering == "named":
         maps = {"named": own, **maps}
-    return {name: np.array([rows.get(key, UNKNOWN) for key in used.tolist()], np.int64) for name, rows in maps.items()}
+    readings = {
+        name: np.array([rows.get(key, UNKNOWN) for key in used.tolist()], np.int64) for name, rows in maps.items()
+    }
+    for labels in readings.values():
+        if not are_few(counts[labels == UNUSED].sum(), counts.sum()):  # a head with 91 outputs hardly ever uses them
+            labels[labels == UNUSED] = UNKNOWN
+        if first and not are_few(counts[labels == 0].sum(), counts.sum()) and not options["category_ids"]:
+            labels[labels == 0] = UNKNOWN  # nor has any model learnt the root
+    return readings
 
 
 def _by_name(model_names: Sequence[str], label_names: Sequence[str]) -> list[int]:
@@ -125,67 +197,12 @@ def _by_name(model_names: Sequence[str], label_names: Sequence[str]) -> list[int
     return [fits[0] if len(fits) == 1 else NOT_LABELLED if all_covered else UNKNOWN for fits in found]
 
 
-def _note_extra_classes(targets: Sequence[int], label_names: Sequence[str], file: str, findings: Findings) -> None:
+def _note_extra_classes(
+    targets: Sequence[int], label_names: Sequence[str], first: int, file: str, findings: Findings
+) -> None:
     if extra := sum(row == NOT_LABELLED for row in targets):
         message = f"the labels lack {extra:,} of the model's classes, whose detections cannot count and were left out."
         findings.add("extra-model-classes", f"{file}: {message}")
     elif UNKNOWN in targets:
-        unmatched = [name for row, name in enumerate(label_names) if row not in set(targets)]
+        unmatched = [name for row, name in enumerate(label_names) if row >= first and row not in set(targets)]
         findings.add("unknown-class", f"{file} has no class named {listed(unmatched)}, but others. Spell them alike.")
-
-
-def _implied(predictions: Predictions, readings: dict[str, Ints]) -> str | None:
-    """The reading that the format prescribes, if it prescribes one."""
-    if "named" in readings:
-        return "named"
-    return predictions.numbering if predictions.numbering in readings else None
-
-
-def _choose(
-    readings: dict[str, Ints], implied: str | None, sighted: Ints, true_label: Ints, allow_unknown: bool
-) -> str | None:
-    right = {name: labels[sighted] == true_label for name, labels in readings.items()}
-
-    def beats(one: str, other: str, least: int) -> bool:
-        return decisive((right[one] & ~right[other]).sum(), (right[other] & ~right[one]).sum(), least)
-
-    def best_of(names: Sequence[str]) -> str | None:
-        same = {(a, b): np.array_equal(readings[a], readings[b]) for a in names for b in names}
-        return next((a for a in names if all(same[a, b] or beats(a, b, 3) for b in names)), None)
-
-    fitting = [name for name, labels in readings.items() if (labels != UNKNOWN).all()]
-    strongest = max(readings, key=lambda name: (right[name].sum(), name in fitting, -(readings[name] == UNKNOWN).sum()))
-    chosen: str | None
-    if implied in fitting:
-        chosen = implied
-    elif fitting:
-        chosen = best_of(fitting)
-    else:
-        return best_of(list(readings)) or implied if allow_unknown else strongest
-    convincing = len(sighted) and right[strongest].mean() >= 0.6
-    if chosen and convincing and beats(strongest, chosen, TO_OVERTURN):
-        return (
-            best_of([name for name in fitting if name != chosen] or [strongest]) if strongest in fitting else strongest
-        )
-    if implied and chosen and chosen != implied and not beats(chosen, implied, 1):
-        return implied  # fitting the range is no reason to leave the format's own reading; the stray ids are reported
-    return chosen
-
-
-def _check_order(name: str, predicted: Ints, true_label: Ints, names: Sequence[str], findings: Findings) -> None:
-    """Refuse when whole classes of detections sit on the objects of other classes."""
-    true_label, predicted = true_label[predicted >= 0], predicted[predicted >= 0]
-    pairs, together = np.unique(predicted * len(names) + true_label, return_counts=True)
-    said, was = np.divmod(pairs, len(names))
-    displaced = (said != was) & (together >= 2)
-    displaced &= (together >= 0.7 * np.bincount(predicted)[said]) & (together >= 0.6 * np.bincount(true_label)[was])
-    total, share = together[displaced].sum(), together[displaced].sum() / max(len(predicted), 1)
-    widespread = total >= TO_OVERTURN and share >= (0.3 if displaced.sum() > 1 else 0.8)
-    if widespread or (displaced & (together >= 8)).sum() >= 2:
-        worst = np.flatnonzero(displaced)[np.argsort(-together[displaced], kind="stable")]
-        cases = [f"{together[pair]:,} of {names[said[pair]]!r} on {names[was[pair]]!r}" for pair in worst]
-        findings.add(
-            "class-order",
-            f"{name}: confident detections sit on objects of other classes ({listed(cases, shown=3)}), so the model "
-            "numbers its classes otherwise. Give its own class list with `--pred-names`.",
-        )

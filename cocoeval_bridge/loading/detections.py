@@ -1,6 +1,6 @@
 """Parsed predictions of any format, placed on the ground truth's images and checked."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,15 +8,13 @@ import numpy as np
 from cocoeval_bridge.core.boxes import box_area
 from cocoeval_bridge.core.findings import Findings, Place, refusal
 from cocoeval_bridge.core.options import Options
-from cocoeval_bridge.core.ragged import Ints
 from cocoeval_bridge.core.run import Detections, ResultBoxes
 from cocoeval_bridge.core.written import WrittenShapes
-from cocoeval_bridge.formats.parsed import ParsedDetections, Predictions
-from cocoeval_bridge.loading.evidence import confident, sightings
-from cocoeval_bridge.loading.image_join import join_files_to_images, join_images
-from cocoeval_bridge.loading.letterbox import check_letterboxed_boxes, check_letterboxed_keypoints
-from cocoeval_bridge.loading.score_column import check_not_track_ids, score_is_second
-from cocoeval_bridge.loading.shape_checks import check_detections_range, check_not_negative, check_not_oriented
+from cocoeval_bridge.formats.parsed import Predictions
+from cocoeval_bridge.loading.geometry import Geometries
+from cocoeval_bridge.loading.rule import Doubt
+from cocoeval_bridge.loading.shape_checks import check_detections_range, check_few_negative, check_not_oriented
+from cocoeval_bridge.loading.spoiled import check_not_track_ids
 from cocoeval_bridge.loading.truth import Truth
 from cocoeval_bridge.tasks.base import Geometry, Task
 
@@ -29,59 +27,43 @@ class Placed:
     place: Place
     result_boxes: ResultBoxes
     holds: Collection[Task]  # what they could be scored on besides boxes
+    files: Mapping[str, str]  # where there is a file for each image: by the image's name, the file's
 
 
-def place_on(truth: Truth, predictions: Predictions, task: Task, options: Options, findings: Findings) -> Placed:
+def place_on(
+    truth: Truth, predictions: Predictions, task: Task, options: Options, findings: Findings, doubts: list[Doubt]
+) -> Placed:
     """What has no image in `truth` is reported and left out."""
-    parsed = predictions.detections(truth.point_shape, options["score_column"] or "last", findings)
-    image = _images_of_keys(truth, predictions, parsed, task, options, findings)[parsed.shapes.image]
+    join, parsed = Geometries(truth, predictions, task, options, findings).settled(doubts)
+    image = join.rows[parsed.shapes.image]
     joined = image >= 0
     parsed, image = parsed.where(joined), image if joined.all() else image[joined]
     in_fractions = parsed.shapes.frame.fractions
     sizes = truth.images.sizes.take(image, axis=0) if in_fractions or not task.only_boxes else truth.images.sizes[:0]
     if in_fractions and not findings.refused and (sizes == 0).any():
         unsized = truth.images.names[image[np.argmax((sizes == 0).any(axis=1))]]
-        raise refusal("bad-dataset", f"The ground truth gives no size for {unsized}, and txt predictions need it.")
-    if parsed.rows is not None:
-        if not options["score_column"] and score_is_second(parsed.rows, image, truth, findings):
-            parsed = predictions.detections(truth.point_shape, "second", Findings()).where(joined)
-        check_not_track_ids(parsed, findings)
+        message = f"The ground truth gives no size for {unsized}, and predictions in fractions of the image need it."
+        raise refusal("bad-dataset", message)
 
     shapes = parsed.shapes.in_pixels(sizes)
     check_not_oriented(shapes, findings)
     found = Detections(
         image=image, label=shapes.category, boxes=shapes.boxes, area=box_area(shapes.boxes), scores=parsed.scores
     )
-    is_letterboxed = (
-        in_fractions and not findings.refused and check_letterboxed_boxes(predictions.name, found, truth, findings)
-    )
-    if not is_letterboxed:
-        if in_fractions:
-            check_detections_range(shapes, sizes, findings)
-        check_not_negative(shapes, findings)
-    if task.only_boxes or any(
-        each.code in ("out-of-range", "letterbox-coordinates") and each.severity == "refused" for each in findings.items
-    ):  # pixels taken for fractions would make vast masks
-        return Placed(found, shapes.place, "none", parsed.holds)
-
+    if predictions.score_columns:
+        check_not_track_ids(found, shapes.place, truth.objects, findings)
+    is_vast = in_fractions and check_detections_range(shapes, sizes, findings)  # pixels taken for fractions
+    check_few_negative(shapes, findings)
+    files = {
+        truth.images.names[row]: file
+        for row, file in zip(join.rows.tolist(), predictions.key_files, strict=False)
+        if row >= 0
+    }
+    if task.only_boxes or is_vast:
+        return Placed(found, shapes.place, "none", parsed.holds, files)
+    shapes = task.usual_results(shapes, truth.point_count, findings)
     found, result_boxes = _with_geometry(found, shapes, task, task.geometry(shapes, sizes, truth.point_count, findings))
-    if in_fractions and not is_letterboxed and not findings.refused:
-        check_letterboxed_keypoints(predictions.name, found, truth, findings)
-    return Placed(found, shapes.place, result_boxes, parsed.holds)
-
-
-def _images_of_keys(
-    truth: Truth, predictions: Predictions, parsed: ParsedDetections, task: Task, options: Options, findings: Findings
-) -> Ints:
-    def support(image_rows: Ints) -> int:
-        rows = confident(parsed.scores, truth.objects)
-        best, largest = parsed.shapes.take(rows), truth.images.sizes.max(axis=0)
-        boxes = best.boxes if best.has_box.all() else task.rough_extent(best, largest, truth.point_count)
-        return len(sightings(truth.objects, rows, image_rows[best.image], boxes))
-
-    if predictions.key_files:
-        return join_files_to_images(predictions, truth, options["image_ids"], findings)
-    return join_images(predictions.name, predictions.keys, truth, support, options["image_ids"], findings)
+    return Placed(found, shapes.place, result_boxes, parsed.holds, files)
 
 
 def _with_geometry(

@@ -1,26 +1,79 @@
-"""What the boxes themselves say about a reading: confident detections lie on objects."""
+"""What the boxes themselves say about a reading: confident detections lie on objects, and name their classes."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from cocoeval_bridge.core.boxes import box_area, extents_of, overlap_ratio, shared_length
+from cocoeval_bridge.core.boxes import overlap_ratio, shared_length
 from cocoeval_bridge.core.ragged import Floats, Ints, expand, group_starts, offsets_of
-from cocoeval_bridge.core.run import Objects
+from cocoeval_bridge.core.run import Detections, Objects
+from cocoeval_bridge.loading.truth import Truth
 
-MOST_DETECTIONS = 20_000
 MOST_PAIRS = 300_000
-ON_OBJECT = 0.5
+NEAR, ON_OBJECT = 0.3, 0.45  # IoUs: from the first a box counts for a frame, from the second its class counts
+
+
+def confident(scores: Floats, image: Ints, objects: Objects, most: int) -> Ints:
+    """About as many of the best detections as there are objects; if that passes `most`, those of some images only."""
+    count = max(len(objects), 30)
+    rows = np.arange(min(len(scores), count))
+    if count < len(scores):
+        step = 7 if count > 5_000 else 1  # a sample finds the cut well enough
+        rows = np.flatnonzero(scores >= np.partition(scores[::step], -(count // step))[-(count // step)])
+    return on_some_images(rows, image, most)
+
+
+def on_some_images(rows: Ints, image: Ints, most: int, thinned: bool = True) -> Ints:
+    """About `most` of `rows` at most, in whole images. Images that hold far more are `thinned`."""
+    if len(rows) > most:
+        own, step = image if len(rows) == len(image) else image[rows], len(rows) // most + 1
+        is_kept = np.zeros(own.max() + 2, bool)
+        is_kept[own[0] % step :: step] = True
+        rows = rows[is_kept[own]]
+    return rows[:: len(rows) // (2 * most) + 1] if thinned else rows
+
+
+class Neighbours:
+    """Detections on `image` (-1 for none), each paired with every object of any class on its image."""
+
+    def __init__(self, objects: Objects, image: Ints, most_pairs: int = MOST_PAIRS) -> None:
+        by_image = np.argsort(image, kind="stable")
+        offsets = offsets_of(np.bincount(image + 1, minlength=objects.image.max(initial=0) + 2))[1:]
+        counts = np.diff(offsets)[objects.image]
+        self.objects = np.flatnonzero(counts)  # those that have a detection on their image
+        self.objects = self.objects[:: int(counts.sum()) // most_pairs + 1]
+        owner, place = expand(offsets[objects.image[self.objects]], counts[self.objects])
+        self.object, self.detection = self.objects[owner], by_image[place]  # of each pair
+        self._starts, self._boxes, self._total = group_starts(owner), objects.boxes.T, len(objects)
+
+    def overlap(self, boxes: Floats) -> Floats:
+        """Each pair's IoU, [..., pairs], from the detections' pixel xywh `boxes` [..., N, 4]."""
+        own = [boxes[..., column].take(self.detection, axis=-1) for column in range(4)]
+        other = [column.take(self.object) for column in self._boxes]
+        across, down = (
+            shared_length((own[axis], own[axis] + own[axis + 2]), (other[axis], other[axis] + other[axis + 2]), np)
+            for axis in (0, 1)
+        )
+        return overlap_ratio(across * down, np.abs(own[2] * own[3]), np.abs(other[2] * other[3]), np)
+
+    def nearness(self, boxes: Floats) -> Floats:
+        """For each of `self.objects`, how far its best IoU lies above NEAR."""
+        overlap = self.overlap(boxes)
+        best = np.maximum.reduceat(overlap, self._starts, axis=-1) if len(self._starts) else overlap
+        return (best - NEAR).clip(min=0)
+
+    def evidence(self, boxes: Floats) -> Floats:
+        """`nearness` for all objects, which is the evidence for a reading of the geometry."""
+        found = np.zeros(self._total)
+        found[self.objects] = self.nearness(boxes)
+        return found
 
 
 @dataclass(frozen=True)
 class Sightings:
-    """The confident detections that lie on an object, each with the object that it fits best.
+    """Pairs of a detection and an object that it lies on, in the objects' order."""
 
-    Counting them under two readings of the files shows which is right.
-    """
-
-    examined: int
+    examined: int  # detections
     detection: Ints
     object: Ints
     overlap: Floats
@@ -28,40 +81,24 @@ class Sightings:
     def __len__(self) -> int:
         return len(self.detection)
 
-
-def confident(scores: Floats, objects: Objects, most: int = MOST_DETECTIONS) -> Ints:
-    """About as many of the best detections as there are objects, thinned evenly to `most`."""
-    count = max(len(objects), 30)
-    if count >= len(scores):
-        rows = np.arange(len(scores))
-    else:
-        step = 7 if count > most else 1  # a sample finds the cut well enough
-        rows = np.flatnonzero(scores >= np.partition(scores[::step], -(count // step))[-(count // step)])
-    return rows[:: len(rows) // most + 1]
+    def best_for_each_object(self, scores: Floats) -> "Sightings":
+        order = np.lexsort((-scores[self.detection], self.object))
+        kept = order[group_starts(self.object[order])]
+        return Sightings(self.examined, self.detection[kept], self.object[kept], self.overlap[kept])
 
 
-def sightings(objects: Objects, rows: Ints, image: Ints, boxes: Floats) -> Sightings:
-    """Detections `rows`, on `image` (-1 for none) with pixel `boxes`, set against objects of any class."""
-    by_image = np.argsort(objects.image, kind="stable")
-    offsets = offsets_of(np.bincount(objects.image, minlength=image.max(initial=0) + 1))
-    counts = np.where(image >= 0, np.diff(offsets)[image], 0)
-    step = int(counts.sum()) // MOST_PAIRS + 1
-    rows, image, boxes, counts = rows[::step], image[::step], boxes[::step], counts[::step]
-    own, other = expand(offsets[image], counts)
-    other = by_image[other]
-
-    shared = np.ones(len(own))
-    for (start, end), (other_start, other_end) in zip(extents_of(boxes), extents_of(objects.boxes), strict=True):
-        shared *= shared_length((start[own], end[own]), (other_start[other], other_end[other]), np)
-        touching = np.flatnonzero(shared > 0)  # most pairs drop out on the first axis
-        own, other, shared = own[touching], other[touching], shared[touching]
-    overlap = overlap_ratio(shared, box_area(boxes)[own], box_area(objects.boxes)[other], np)
-    best = np.flatnonzero(overlap >= ON_OBJECT)
-    best = best[np.lexsort((-overlap[best], own[best]))]
-    best = best[group_starts(own[best])]
-    return Sightings(len(rows), rows[own[best]], other[best], overlap[best])
+def sightings(objects: Objects, found: Detections, rows: Ints) -> Sightings:
+    """Of detections `rows`."""
+    near = Neighbours(objects, found.image[rows])
+    overlap = near.overlap(found.boxes.take(rows, axis=0))
+    on = np.flatnonzero(overlap >= ON_OBJECT)
+    return Sightings(len(rows), rows[near.detection[on]], near.object[on], overlap[on])
 
 
-def decisive(wins: float, losses: float, least: int = 3) -> bool:
-    """Whether one reading's support leaves no real doubt against another's."""
-    return wins >= least + 3 * losses
+def agreement(said: Ints, true: Ints, truth: Truth) -> Floats:
+    """The evidence for a reading of the classes: whether each object's class was said, less the chance of that.
+
+    So a model that says one class throughout is no evidence, whichever class that is taken to be.
+    """
+    share = np.bincount(truth.objects.label, minlength=len(truth.classes)) / max(len(truth.objects), 1)
+    return (said == true) - np.where(said >= 0, share[said.clip(min=0)], 0)

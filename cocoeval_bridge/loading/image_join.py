@@ -1,7 +1,8 @@
 """Finding each prediction's image."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -10,12 +11,12 @@ import numpy as np
 from cocoeval_bridge.core.file_names import base_name, without_image_suffix
 from cocoeval_bridge.core.findings import Findings, counted, listed, refusal
 from cocoeval_bridge.core.options import ImageIds
-from cocoeval_bridge.core.ragged import Ints
+from cocoeval_bridge.core.ragged import Floats, Ints
 from cocoeval_bridge.core.run import Images
 from cocoeval_bridge.core.written import WrittenId, plain_id
 from cocoeval_bridge.formats.parsed import ImageKey, Predictions
 from cocoeval_bridge.formats.syntax.text import read_lines
-from cocoeval_bridge.loading.evidence import decisive
+from cocoeval_bridge.loading.rule import Choice, Doubt, Rival, choose
 from cocoeval_bridge.loading.truth import Truth
 
 Fits = list[list[int]]  # for each key, the images that it may mean
@@ -78,59 +79,87 @@ def fits_by_id(ids: Sequence[WrittenId], written: Iterable[WrittenId | None]) ->
     return [[] if each is None else exact.get(each) or loose.get(plain_id(each), []) for each in written]
 
 
-def join_images(
-    name: str,
-    keys: Sequence[ImageKey],
-    truth: Truth,
-    support: Callable[[Ints], int],
-    way: ImageIds | None,
-    findings: Findings,
-) -> Ints:
-    """The image row of each key, or -1. `support` counts confident detections on objects under such rows.
+@dataclass(frozen=True)
+class Join:
+    way: ImageIds
+    keys: Sequence[ImageKey]  # as this way takes them
+    fits: Fits
+    rows: Ints  # each key's image, or -1
 
-    `way` is the user's choice between ids and names, if there is one.
-    """
-    images = truth.images
-    by_name, by_id = NameIndex(images.names).fits(keys), fits_by_id(images.ids, (key.id for key in keys))
-    if way is None:
-        named = any(key.file_name for key in keys)
-        way = "name" if named or by_name == by_id else _way(by_name, by_id, truth, support)
-    if way is None:
-        findings.add(
-            "ambiguous-image",
-            f"{name}: its image ids could be the ground truth's ids or the stems of its file names, and the boxes do "
-            "not show which. Say `--image-ids id` or `--image-ids name`.",
+
+class Joins:
+    """The ways to join the predictions' images to the ground truth's that the facts leave: by id, by name, or both."""
+
+    def __init__(self, predictions: Predictions, truth: Truth, chosen: ImageIds | None) -> None:
+        self.predictions, self.truth = predictions, truth
+        keys, images, has_ids = predictions.keys, truth.images, truth.format.has_ids
+        # A file for each image is named after the image, or after its COCO id.
+        as_ids = [ImageKey(base_name(key.file_name or "")) for key in keys] if predictions.key_files else keys
+        by_id = _join("id", as_ids, fits_by_id(images.ids, (key.id for key in as_ids)))
+        by_name = _join("name", keys, NameIndex(images.names).fits(keys))
+        self.ways: dict[ImageIds, Join] = {"id": by_id, "name": by_name}
+        carries_names = not predictions.key_files and any(key.file_name for key in keys)
+        if chosen is None and (by_id.fits == by_name.fits or not any(by_id.fits)):
+            chosen = "name"
+        elif chosen is None and has_ids and not any(by_name.fits) and not (carries_names and truth.has_image_names):
+            chosen = "id"
+        elif chosen is None and (carries_names or (predictions.key_files and not has_ids)):
+            chosen = "name"
+        if chosen:
+            self.ways = {chosen: self.ways[chosen]}
+
+    def rows_to_weigh(self, way: ImageIds) -> Ints:
+        """Boxes overlap by chance, so a way must not win just by finding more images: the rest get arbitrary ones."""
+        rows = self.ways[way].rows
+        return (
+            rows
+            if len(self.ways) == 1
+            else np.where(rows >= 0, rows, np.arange(len(rows))[::-1] % len(self.truth.images))
         )
-        return np.full(len(keys), -1)
 
-    fits = by_id if way == "id" else by_name
-    rows = _rows(fits)
-    if truth.format.has_ids:
-        joined = [(key.id, images.ids[row]) for key, row in zip(keys, rows.tolist(), strict=True) if row >= 0]
-        if any(own is not None and plain_id(own) != plain_id(other) for own, other in joined):
-            findings.add(
-                "image-join", f"{name}: images were found by file name, as the ground truth numbers them otherwise."
+    def settled(self, evidence: Mapping[ImageIds, Floats], findings: Findings, doubts: list[Doubt]) -> Join:
+        # Ids that we gave to YOLO images mean nothing to another program, so only the boxes can speak for them.
+        found = {way: sum(map(bool, join.fits)) for way, join in self.ways.items()}
+        leading: list[ImageIds] = [way for way in found if found[way] == max(found.values())]
+        default = leading[0] if len(leading) == 1 else None
+        has_our_ids = len(found) > 1 and not self.truth.format.has_ids
+        if has_our_ids and (default or all(self.ways["name"].fits)):
+            default = "name" if found["name"] else None
+        choice = choose(evidence, default)
+        if has_our_ids and choice.rival and not found["name"]:
+            choice = Choice("name")
+        if choice.rival:
+            doubt = Doubt(
+                "ambiguous-image",
+                f"{self.predictions.name}: its images could be named by the ground truth's ids or by file name.",
+                f"by {choice.taken}",
+                Rival(f"by {choice.rival}", {"image_ids": choice.rival, "accept": ("unknown-image",)}),
+                "Say `--image-ids id` or `--image-ids name`.",
+                choice.has_default,
             )
-        elif any(own is not None and own != other for own, other in joined):
-            findings.add(
-                "id-types", f"{name}: image ids are strings on one side and numbers on the other; they were joined."
+            doubts.append(doubt)
+        self._report(self.ways[choice.taken], findings)
+        return self.ways[choice.taken]
+
+    def _report(self, join: Join, findings: Findings) -> None:
+        name, images, rows = self.predictions.name, self.truth.images, join.rows
+        if self.truth.format.has_ids and not self.predictions.key_files:
+            joined = [(key.id, images.ids[row]) for key, row in zip(join.keys, rows.tolist(), strict=True) if row >= 0]
+            differing = [(own, other) for own, other in joined if own is not None and own != other]
+            if any(plain_id(own) != plain_id(other) for own, other in differing):
+                message = "images were found by file name, as the ground truth numbers them otherwise."
+                findings.add("image-join", f"{name}: {message}")
+            elif differing:
+                message = "image ids are strings on one side and numbers on the other; they were joined."
+                findings.add("id-types", f"{name}: {message}")
+        _report_unjoined(name, join.keys, join.fits, self.truth, findings)
+        if self.predictions.key_files:
+            shared = np.flatnonzero((rows >= 0) & (np.bincount(rows + 1)[rows + 1] > 1))
+            message = (
+                "more than one file is for the same image, as when a folder holds several runs. Give one run's folder."
             )
-    _report_unjoined(name, keys, fits, truth, findings)
-    return rows
-
-
-def join_files_to_images(predictions: Predictions, truth: Truth, way: ImageIds | None, findings: Findings) -> Ints:
-    """`join_images` for a file for each image, which is named after its image, or failing that after its COCO id."""
-    keys, images = predictions.keys, truth.images
-    as_ids = [ImageKey(base_name(key.file_name or "")) for key in keys]
-    if way is None and truth.format.has_ids and not any(NameIndex(images.names).fits(keys)):
-        way = "id" if all(fits_by_id(images.ids, (key.id for key in as_ids))) else None
-    rows = join_images(predictions.name, as_ids if way == "id" else keys, truth, lambda _: 0, way or "name", findings)
-    shared = np.flatnonzero((rows >= 0) & (np.bincount(rows + 1)[rows + 1] > 1))
-    message = "more than one file is for the same image, as when a folder holds several runs. Give one run's folder."
-    in_order = shared[np.argsort(rows[shared], kind="stable")]
-    findings.add_at("ambiguous-image", in_order, predictions.key_files.__getitem__, message)
-    return rows
+            in_order = shared[np.argsort(rows[shared], kind="stable")]
+            findings.add_at("ambiguous-image", in_order, self.predictions.key_files.__getitem__, message)
 
 
 def listed_images(path: Path, images: Images, has_own_ids: bool) -> Ints:
@@ -149,26 +178,8 @@ def listed_images(path: Path, images: Images, has_own_ids: bool) -> Ints:
     return np.unique([rows[0] for rows in fits])
 
 
-def _rows(fits: Fits) -> Ints:
-    return np.array([rows[0] if len(rows) == 1 else -1 for rows in fits], np.int64)
-
-
-def _way(by_name: Fits, by_id: Fits, truth: Truth, support: Callable[[Ints], int]) -> ImageIds | None:
-    """Whether bare ids are stems or ids, or None if that cannot be told."""
-    name_rows, id_rows = _rows(by_name), _rows(by_id)
-    has_own_ids = truth.format.has_ids
-    if not any(by_id) or (has_own_ids and not any(by_name)):
-        return "id" if any(by_id) else "name"
-    differs = name_rows != id_rows
-    for_name, for_id = (support(np.where(differs, rows, -1)) for rows in (name_rows, id_rows))
-    if decisive(for_name, for_id) or decisive(for_id, for_name):
-        return "name" if for_name > for_id else "id"
-    # Ids that we gave to YOLO images mean nothing to another program, so only the boxes can speak for them.
-    if all(by_name) and (not has_own_ids or not all(by_id)):
-        return "name"
-    if all(by_id):
-        return "id" if has_own_ids and not all(by_name) else None
-    return "id" if has_own_ids and (id_rows >= 0).sum() >= (name_rows >= 0).sum() else "name"
+def _join(way: ImageIds, keys: Sequence[ImageKey], fits: Fits) -> Join:
+    return Join(way, keys, fits, np.array([rows[0] if len(rows) == 1 else -1 for rows in fits], np.int64))
 
 
 def _report_unjoined(name: str, keys: Sequence[ImageKey], fits: Fits, truth: Truth, findings: Findings) -> None:

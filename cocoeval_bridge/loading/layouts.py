@@ -1,8 +1,9 @@
 """Where a data set's splits are: data.yaml, Darknet's obj.data, bare YOLO folders and Pascal VOC."""
 
 import json
+import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,12 +11,15 @@ from typing import Any, NamedTuple
 
 from platformdirs import user_config_path
 
-from cocoeval_bridge.core.file_names import IMAGE_SUFFIXES, absolute, split_suffix
+from cocoeval_bridge.core.file_names import IMAGE_SUFFIXES, absolute, base_name, relative_names, split_suffix
 from cocoeval_bridge.core.findings import Findings, InputError, listed, refusal
 from cocoeval_bridge.core.folders import child, entries, files_under, first_child, relocated
-from cocoeval_bridge.formats.syntax.text import read_lines, read_text
+from cocoeval_bridge.core.limits import MAX_TEXT_BYTES
+from cocoeval_bridge.formats.pixel_rows import look_like_labels
+from cocoeval_bridge.formats.syntax.text import read_bytes, read_lines, read_text
 from cocoeval_bridge.formats.syntax.yaml_text import read_yaml
-from cocoeval_bridge.formats.yolo.class_names import YAML_SUFFIXES, find_names, names_in, read_names
+from cocoeval_bridge.formats.yolo.class_names import NAME_FILES, YAML_SUFFIXES, find_names, names_in, read_names
+from cocoeval_bridge.loading.label_files import find_labels
 
 SPLIT_SPELLINGS = {"val": ("val", "valid", "validation"), "test": ("test",), "train": ("train",)}
 SPLIT_PLACES = ("images/{}", "{}/images", "{}.txt", "{}", "obj_{}_data", "images/{}2017")
@@ -34,6 +38,7 @@ class Listing(NamedTuple):
 
 PICTURES = Listing(IMAGE_SUFFIXES, "{}", is_pictures=True)
 VOC_FILES = Listing(frozenset({".xml"}), "Annotations/{}.xml", is_pictures=False)
+TEXT_FILES = Listing(frozenset({".txt"}), "{}.txt", is_pictures=False)
 
 
 @dataclass
@@ -42,14 +47,6 @@ class WorkingFolder:
 
     path: Path
     was_needed: bool = False
-
-    def first_found(self, bases: Iterable[Path], find: Callable[[Path], Path | None]) -> Path | None:
-        """What `find` gives for the first of `bases` under which it finds something."""
-        for base in bases:
-            if found := find(base):
-                self.was_needed |= base is self.path
-                return found
-        return None
 
 
 @dataclass(frozen=True)
@@ -93,14 +90,22 @@ class Layout:
         files: set[str] = set()
         for written in self.splits[split]:
             with findings.collecting():
-                place = self._locate(split, written, findings)
-                if place.is_dir():
-                    files.update(files_under(place, self.listing.suffixes, findings))
-                elif split_suffix(place.name)[1] in IMAGE_SUFFIXES:
-                    files.add(place.as_posix())
-                else:
-                    files.update(self._listed_files(place, findings))
+                files.update(self._files_at(self._locate(split, written, findings), findings))
         return sorted(files)
+
+    def _files_at(self, place: Path, findings: Findings) -> list[str]:
+        if place.is_dir():
+            return files_under(place, self.listing.suffixes, findings)
+        is_picture = split_suffix(place.name)[1] in IMAGE_SUFFIXES
+        return [place.as_posix()] if is_picture else self._listed_files(place, findings)
+
+    def _labels_at(self, place: Path) -> dict[str, bytes]:
+        """What tells one data set from another: the label files of a split at `place`."""
+        with suppress(InputError):
+            files = self._files_at(place, Findings())
+            labels = find_labels(files, files, Findings())
+            return {base_name(label): read_bytes(label, MAX_TEXT_BYTES) for label in labels if label}
+        return {}
 
     def _locate(self, split: str, written: str, findings: Findings) -> Path:
         def found_under(base: Path) -> Path | None:
@@ -108,8 +113,19 @@ class Layout:
             # Roboflow writes `../valid/images` for a folder that lies beside the YAML.
             return root and first_child(root, written, re.sub(r"^\.\.[/\\]", "", written))
 
-        others = (self.working_folder.path, self.folder / "datasets", self.folder.parent, *_trainer_folder())
-        place = self.working_folder.first_found((self.folder, *(others if self.root else ())), found_under)
+        # With no `path`, Ultralytics starts from the YAML, and YOLOv5 from its own folder, which has the YAML in data/.
+        working = self.working_folder.path
+        bases = (
+            [working, self.folder / "datasets", self.folder.parent, *_trainer_folders()]
+            if self.root
+            else [self.folder.parent, working]
+        )
+        bases = [self.folder, *(bases if self.root or (self.settings and not found_under(self.folder)) else ())]
+        found = [(base, absolute(place)) for base in bases if (place := found_under(base))]
+        if len({os.path.realpath(place) for _, place in found}) > 1:
+            found = self._one_data_set(split, found, findings)
+        place = found[0][1] if found else None
+        self.working_folder.was_needed |= bool(found) and found[0][0] is working
         if place is None and (place := relocated(f"{self.root}/{written}", [self.folder])):
             message = (
                 f"the path given for {split} does not exist here; {place.relative_to(self.folder)} beside it was read."
@@ -122,7 +138,32 @@ class Layout:
                 f"{self.source.name}: split {split} is {written}, which does not exist{under} beside that file. "
                 "Put the images there or correct the path; nothing is ever downloaded.",
             )
-        return absolute(place)
+        return self._as_the_trainer_follows(absolute(place), findings)
+
+    def _one_data_set(self, split: str, found: list[tuple[Path, Path]], findings: Findings) -> list[tuple[Path, Path]]:
+        """Those of several (base, place) that have labels. They must all have the same."""
+        labels = {place: self._labels_at(place) for _, place in found}
+        found = [each for each in found if labels[each[1]]] or found
+        first = found[0][1]
+        if other := next((place for _, place in found if labels[place] != labels[first]), None):
+            findings.add(
+                "ambiguous-dataset",
+                f"{self.source.name}: split {split} is both at {first} and, with other labels, at {other}. Trainers "
+                "differ on which they take. Make `path` absolute.",
+            )
+        return found
+
+    def _as_the_trainer_follows(self, place: Path, findings: Findings) -> Path:
+        """The trainers follow a link in a split's own path before they look for the labels beside it."""
+        target, home = Path(os.path.realpath(place)), Path(os.path.realpath(self.folder))
+        if not self.settings or target in (place, home / os.path.relpath(place, self.folder)):
+            return place
+        if (labels := self._labels_at(target)) in ({}, beside := self._labels_at(place)):
+            return place
+        if beside and labels:
+            message = "Its labels differ from those beside the link, and were read, as Ultralytics reads them."
+            findings.add("linked-labels", f"{place} leads to {target}. {message}")
+        return target
 
     def _listed_files(self, listing: Path, findings: Findings) -> list[str]:
         lines = [self.listing.line_as_path.format(line.replace("\\", "/")) for line in read_lines(listing)]
@@ -201,11 +242,21 @@ def _of_folder(folder: Path) -> Layout:
     names_file = next(filter(None, map(find_names, homes)), None)
     names = read_names(names_file) if names_file else None
 
-    if files_under(folder, {".xml"}) and not (names and first_child(folder, "labels")):
+    if (xmls := files_under(folder, {".xml"})) and not (names and first_child(folder, "labels")):
+        splits = {
+            split: places
+            for split, places in splits.items()
+            if not (place := folder / places[0]).is_dir() or files_under(place, {".xml"})
+        }
+        if not splits and (home := relative_names(xmls)[0]).name.lower() == "annotations" and home != folder:
+            folder = home.parent
         sets = entries(first_child(folder, "ImageSets/Main") or folder / "ImageSets")
         by_set = {split_suffix(entry.name)[0].lower(): [entry.path] for entry in sets if "_" not in entry.name}
         whole = {WHOLE_FOLDER: ["Annotations" if child(folder, "Annotations") else "."]}
         return Layout(folder, folder, by_set or splits or whole, names, listing=VOC_FILES)
+    texts = [path for path in files_under(folder, {".txt"}) if base_name(path).lower() not in NAME_FILES]
+    if look_like_labels(texts) and not (names and files_under(folder, IMAGE_SUFFIXES)):
+        return Layout(folder, folder, {WHOLE_FOLDER: ["."]}, names, listing=TEXT_FILES)
     if names is None:
         raise refusal(
             "bad-dataset",
@@ -215,9 +266,12 @@ def _of_folder(folder: Path) -> Layout:
     return Layout(folder, folder, splits or {WHOLE_FOLDER: ["images" if child(folder, "images") else "."]}, names)
 
 
-def _trainer_folder() -> list[Path]:
+def _trainer_folders() -> list[Path]:
     """Ultralytics' `datasets_dir` setting, which it tries a relative `path` against."""
-    with suppress(InputError, ValueError, KeyError, TypeError):  # it is not installed, or would reset these settings
-        settings = read_text(user_config_path("Ultralytics", False) / "settings.json")
-        return [Path(json.loads(settings)["datasets_dir"])]
+    homes = [user_config_path("Ultralytics", False, roaming=True)]
+    if chosen := os.environ.get("YOLO_CONFIG_DIR"):
+        homes = [Path(chosen).expanduser() / "Ultralytics", Path(chosen).expanduser()]  # releases differ
+    for home in homes:
+        with suppress(InputError, ValueError, KeyError, TypeError):  # it is not installed, or would reset the settings
+            return [Path(json.loads(read_text(home / "settings.json"))["datasets_dir"])]
     return []

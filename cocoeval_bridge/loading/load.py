@@ -1,26 +1,28 @@
 """Ground truth and predictions, in any form that we read, to one checked Run."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from cocoeval_bridge.core.file_names import absolute
 from cocoeval_bridge.core.findings import Findings, InputError
-from cocoeval_bridge.core.options import Options, Reading, part, refuse_ignored
-from cocoeval_bridge.core.process_state import collector_paused
-from cocoeval_bridge.core.run import Run, Source
-from cocoeval_bridge.formats.parsed import ParsedTruth, Predictions
+from cocoeval_bridge.core.options import Loading, Options, Reading, part
+from cocoeval_bridge.core.run import Detections, Run, Source
+from cocoeval_bridge.formats.parsed import Predictions
+from cocoeval_bridge.formats.pixel_rows import PIXEL_ROWS
 from cocoeval_bridge.loading.class_join import join_classes
 from cocoeval_bridge.loading.detections import Placed, place_on
-from cocoeval_bridge.loading.evidence import Sightings, confident, decisive, sightings
+from cocoeval_bridge.loading.evidence import confident, sightings
 from cocoeval_bridge.loading.image_join import listed_images
-from cocoeval_bridge.loading.layouts import Layout, WorkingFolder, open_layout
+from cocoeval_bridge.loading.layouts import WorkingFolder, open_layout
 from cocoeval_bridge.loading.leakage import check_leakage
-from cocoeval_bridge.loading.notes import check_geometry, check_run
-from cocoeval_bridge.loading.reruns import check_reruns
+from cocoeval_bridge.loading.network_frames import check_keypoints_frame
+from cocoeval_bridge.loading.notes import check_overlap, check_run
+from cocoeval_bridge.loading.rule import Doubt
 from cocoeval_bridge.loading.sources import (
     GroundTruth,
     Results,
@@ -31,138 +33,142 @@ from cocoeval_bridge.loading.sources import (
     parse_whole,
     results_in,
 )
-from cocoeval_bridge.loading.splits import change_split, choose_split, other_fitting_splits
+from cocoeval_bridge.loading.splits import choose_split
+from cocoeval_bridge.loading.spoiled import check_not_spoiled
 from cocoeval_bridge.loading.truth import Truth, checked_truth
-from cocoeval_bridge.tasks import TASKS
+from cocoeval_bridge.tasks import BOXES, TASKS
 
-PREDICTION_OPTIONS = ("pred_names", "category_ids", "image_ids", "score_column")
-
-
-@dataclass(frozen=True)
-class _Attempt:
-    """Predictions placed on one split's images."""
-
-    truth: Truth
-    placed: Placed
-    seen: Sightings
-    split: str | None = None
+PREDICTION_OPTIONS = ("pred_names", "category_ids", "image_ids", "score_column", "box_format")
+CLASS_DOUBTS = ("ambiguous-category-map", "class-order", "one-class-run")
+SAMPLE = 20_000  # detections that the classes are judged by
+Scorer = Callable[[Run], float | None]  # gives a run's AP; loading itself knows nothing of the engine
 
 
-def load_runs(pairs: Sequence[tuple[GroundTruth, Results | None]], options: Options) -> list[Run]:
-    """Each pair of ground truth and predictions as a run. An option that none of them uses is refused."""
-    loaders = [_Loader(options) for _ in pairs]
-    with collector_paused():
-        runs = [loader.load(*pair) for loader, pair in zip(loaders, pairs, strict=True)]
-    unused = {name: why for name, why in loaders[0].unused.items() if all(name in each.unused for each in loaders)}
-    refuse_ignored(options, unused)
-    return runs
-
-
-def load_run(
-    ground_truth: GroundTruth, results: Results | None, options: Options, working_folder: Path | None = None
-) -> Run:
-    """Read, join and check. Raises InputError, with every fault that was seen, if no number can be trusted.
-
-    A data set's relative paths are also tried against `working_folder`, by default the process's own.
-    """
-    with collector_paused():
-        return _Loader(options, working_folder).load(ground_truth, results)
-
-
-class _Loader:
-    """Loads one run."""
+class Loader:
+    """Loads one run. A data set's relative paths are also tried against `working_folder`."""
 
     def __init__(self, options: Options, working_folder: Path | None = None) -> None:
         self.options, self.task = options, TASKS[options["task"]]
         self.working_folder = WorkingFolder(working_folder or Path())
         self.findings = Findings(options["accept"])
+        self.doubts: list[Doubt] = []
         self.remarks: list[str] = []
+        self.predictions_name = ""
+        self.files: Mapping[str, str] = {}  # as `Placed.files`
         self.unused: dict[str, str] = {}  # options that this run has no use for, each with why
 
-    def load(self, ground_truth: GroundTruth, results: Results | None) -> Run:
+    def load(self, ground_truth: GroundTruth, results: Results | None, scorer: Scorer) -> Run:
+        """Read, join and check. Raises InputError, with every fault that was seen, if no number can be trusted."""
+        run = self._read(ground_truth, results)
+
+        def under(doubt: Doubt) -> Run | None:
+            accepted = (*self.options["accept"], *doubt.rival.options.get("accept", ()))
+            options = cast(Options, {**self.options, **doubt.rival.options, "accept": accepted})
+            rival = Loader(options, self.working_folder.path)._read(ground_truth, results, doubt.rival.altered)
+            return _pooled(rival) if rival and options["class_agnostic"] else rival
+
+        if run and self.options["class_agnostic"] and any(doubt.code in CLASS_DOUBTS for doubt in self.doubts):
+            run = _pooled(run)  # its classes are not to be trusted, so that no later step can use them
+        if self.options["class_agnostic"]:
+            self.doubts = [doubt for doubt in self.doubts if doubt.code not in CLASS_DOUBTS]
+        self._refuse_worst_doubt(run, under, scorer)
+        if run and not self.findings.refused:
+            name = self.predictions_name
+            check_not_spoiled(name, run, self.files, self.findings)
+            check_run(name, run, self.findings)
+        if run is None or self.findings.refused:
+            raise InputError(self.findings.items)
+        return replace(run, findings=tuple(self.findings.items))
+
+    def _refuse_worst_doubt(self, run: Run | None, under: Callable[[Doubt], Run | None], scorer: Scorer) -> None:
+        """One fault can raise several doubts. Its true cause is the one whose rival reading scores best."""
+
+        def average_precision(each: Run | None, doubt: Doubt) -> float | None:
+            if each is None:
+                return None
+            each = _pooled(each) if self.options["class_agnostic"] else each
+            return scorer(replace(each, task=BOXES.name, sigmas=()) if doubt.on_boxes else each)
+
+        standing = []
+        for doubt in self.doubts:
+            own, rival = average_precision(run, doubt), average_precision(under(doubt), doubt)
+            if run and rival is None and doubt.has_default:
+                continue
+            if own is None or rival is None or doubt.matters(own, rival):
+                standing.append((rival or 0, doubt.code, doubt.message(own, rival)))
+        for _, code, message in sorted(standing, key=lambda each: -each[0]):
+            self.findings.add(code, message)
+            if code not in self.options["accept"]:
+                break
+
+    def _read(
+        self,
+        ground_truth: GroundTruth,
+        results: Results | None,
+        altered: Callable[[Detections], Detections] | None = None,
+    ) -> Run | None:
+        """The run under the readings that the rule takes, doubted or not; None if a fault was found."""
         findings = self.findings
-        predictions = results_path = truth_path = attempt = None
+        predictions = results_path = None
         with findings.collecting():
             if isinstance(results, str | PathLike):
                 results_path = results_in(existing(results), self.remarks)
             predictions = self._predictions(results_path or results)
         with findings.collecting():
             truth_path = existing(ground_truth) if isinstance(ground_truth, str | PathLike) else None
-            attempt = self._on_truth(truth_path or ground_truth, predictions)
-        if attempt is None or predictions is None:
-            raise InputError(findings.items)
-
-        source = Source(
-            label_format=attempt.truth.format,
-            ground_truth=truth_path and absolute(truth_path),
-            predictions=results_path and absolute(results_path),
-            working_folder=absolute(self.working_folder.path) if self.working_folder.was_needed else None,
-            split=attempt.split,
-            result_boxes=attempt.placed.result_boxes,
-            options=part(self.options, Reading),
-        )
-        with findings.collecting():
-            run = self._assemble(attempt, predictions, source)
-        findings.stop_if_refused()
-        self._note_unused(attempt, None if results is None else predictions)
-        return replace(run, findings=tuple(findings.items))
+            truth, split = self._truth(truth_path or ground_truth, predictions)
+            if predictions is None:  # the ground truth was still checked
+                return None
+            placed = place_on(truth, predictions, self.task, self.options, findings, self.doubts)
+            self.files = placed.files
+            source = Source(
+                label_format=truth.format,
+                ground_truth=truth_path and absolute(truth_path),
+                predictions=results_path and absolute(results_path),
+                working_folder=absolute(self.working_folder.path) if self.working_folder.was_needed else None,
+                split=split,
+                result_boxes=placed.result_boxes,
+                options=part(self.options, Loading if self.options["class_agnostic"] else Reading),
+            )
+            self._note_unused(truth, split, None if results is None else predictions)
+            return self._assemble(truth, placed, predictions, source, altered)
+        return None
 
     def _predictions(self, results: Path | Results | None) -> Predictions:
         predictions = parse_predictions([] if results is None else results, self.task, self.findings)
-        if predictions.rows is not None:
-            check_reruns(predictions.rows, self.findings)
         if results is not None and not len(predictions) and not self.findings.refused:
             self.findings.add("empty-results", f"{predictions.name} holds no detection, so every AP is 0.")
+        self.predictions_name = predictions.name
         return predictions
 
-    def _on_truth(self, ground_truth: Path | GroundTruth, predictions: Predictions | None) -> _Attempt | None:
-        """Without predictions, the ground truth is still checked."""
-        if isinstance(ground_truth, Path) and has_splits(ground_truth):
-            return self._on_best_split(open_layout(ground_truth, self.working_folder), predictions)
-        return self._attempt(parse_whole(ground_truth, self.findings), predictions, self.findings)
+    def _truth(self, ground_truth: Path | GroundTruth, predictions: Predictions | None) -> tuple[Truth, str | None]:
+        task, options, findings = self.task, self.options, self.findings
+        if not (isinstance(ground_truth, Path) and has_splits(ground_truth)):
+            return checked_truth(parse_whole(ground_truth, findings), task, options, findings), None
+        layout = open_layout(ground_truth, self.working_folder)
+        split, files = choose_split(layout, predictions, options, findings, self.doubts)
+        parsed = parse_split(layout, files, options, findings)
+        truth = checked_truth(parsed, task, options, findings)
+        self.remarks += parsed.remarks
+        check_leakage(layout, split, files, self.remarks, findings)
+        return truth, split
 
-    def _attempt(self, parsed: ParsedTruth, predictions: Predictions | None, findings: Findings) -> _Attempt | None:
-        truth = checked_truth(parsed, self.task, self.options, findings)
-        if predictions is None:
-            return None
-        placed = place_on(truth, predictions, self.task, self.options, findings)
-        found = placed.detections
-        rows = confident(found.scores, truth.objects)
-        return _Attempt(truth, placed, sightings(truth.objects, rows, found.image[rows], found.boxes[rows]))
-
-    def _on_best_split(self, layout: Layout, predictions: Predictions | None) -> _Attempt | None:
-        def on_split(files: list[str]) -> tuple[_Attempt | None, Findings]:
-            own, attempt = Findings(self.options["accept"]), None
-            with own.collecting():
-                attempt = self._attempt(parse_split(layout, files, self.task, own), predictions, own)
-            return attempt, own
-
-        split, files = choose_split(layout, predictions, self.options, self.findings)
-        attempt, own = on_split(files)
-        if predictions is not None and attempt and len(attempt.seen) < attempt.seen.examined / 4:
-            # Splits may number their files alike, so that the names fit and only the boxes tell.
-            for other, other_files in other_fitting_splits(layout, predictions, files).items():
-                rival, rival_findings = on_split(other_files)
-                if rival and decisive(len(rival.seen), len(attempt.seen), 5):
-                    change_split(predictions.name, other, self.options, self.findings)
-                    attempt, own, split, files = rival, rival_findings, other, layout.files(other, self.findings)
-                    break
-                if faults := [each.message for each in rival_findings.items if each.severity == "refused"]:
-                    message = f"Few detections lie on {split}'s objects, and {other}, whose names fit too, has a fault"
-                    self.findings.add("check-incomplete", f"{message}: {faults[0]}")
-        self.findings.items += own.items
-        check_leakage(layout, split, files, self.remarks, self.findings)
-        return attempt and replace(attempt, split=split)
-
-    def _assemble(self, attempt: _Attempt, predictions: Predictions, source: Source) -> Run:
-        truth, placed, task, options, findings = attempt.truth, attempt.placed, self.task, self.options, self.findings
-        if task.only_boxes and not findings.refused:
-            check_geometry(predictions.name, placed.detections, truth, attempt.seen, findings)
-        label, category_map, wording = join_classes(predictions, placed, truth, attempt.seen, options, findings)
+    def _assemble(
+        self, truth: Truth, placed: Placed, predictions: Predictions, source: Source,
+        altered: Callable[[Detections], Detections] | None,
+    ) -> Run:  # fmt: skip
+        task, options, findings, found = self.task, self.options, self.findings, placed.detections
+        seen = sightings(truth.objects, found, confident(found.scores, found.image, truth.objects, SAMPLE))
+        if not findings.refused and not self.doubts:
+            if task.only_boxes:
+                check_overlap(predictions.name, seen, truth, findings)
+            check_keypoints_frame(predictions.name, found, seen.best_for_each_object(found.scores), truth, findings)
+        label, category_map, wording = join_classes(predictions, placed, truth, seen, options, findings, self.doubts)
         sigmas, methods = task.sigmas(truth.sigmas, truth.point_count, truth.format.has_areas, options, findings)
         findings.stop_if_refused()
 
-        detections = replace(placed.detections, label=label)
+        detections = replace(found, label=label)
+        detections = altered(detections) if altered else detections
         if label.min(initial=0) < 0:
             detections = detections.take(np.flatnonzero(label >= 0))
         remarks = [*self.remarks, *methods]
@@ -177,17 +183,23 @@ class _Loader:
         )
         if options["subset"]:
             run = run.on_images(listed_images(Path(options["subset"]), run.images, truth.format.has_ids))
-        check_run(predictions.name, run, findings)
         return run
 
-    def _note_unused(self, attempt: _Attempt, predictions: Predictions | None) -> None:
-        if attempt.truth.has_own_areas:
+    def _note_unused(self, truth: Truth, split: str | None, predictions: Predictions | None) -> None:
+        if truth.has_own_areas:
             self.unused["area_factor"] = "every annotation has its own area or mask"
         others = {name for task in TASKS.values() for name in task.own_options} - set(self.task.own_options)
         self.unused |= dict.fromkeys(sorted(others), f"the task is {self.task.name}")
-        if attempt.split is None:
-            self.unused["split"] = f"{attempt.truth.format.name} has no splits"
+        if truth.format is not PIXEL_ROWS:
+            self.unused["gt_box_format"] = f"{truth.format.name} has a box format of its own"
+        if split is None:
+            self.unused["split"] = f"{truth.format.name} has no splits"
         if predictions is None:
             self.unused |= dict.fromkeys(PREDICTION_OPTIONS, "there are no predictions")
-        elif predictions.rows is None:
+        elif not predictions.score_columns:
             self.unused["score_column"] = "the predictions are not text rows"
+
+
+def _pooled(run: Run) -> Run:
+    """As one class, with the rows class by class as COCOeval pools them, so that ties fall alike."""
+    return run.take(*(np.argsort(each.label, kind="stable") for each in (run.objects, run.detections))).as_one_class()

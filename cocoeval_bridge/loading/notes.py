@@ -1,11 +1,12 @@
 """Checks of a run that is read: what would make its number misleading."""
 
+import re
+
 import numpy as np
 
-from cocoeval_bridge.core.boxes import from_corners
 from cocoeval_bridge.core.findings import Findings, counted, listed
-from cocoeval_bridge.core.run import Detections, Run
-from cocoeval_bridge.loading.evidence import Sightings, confident, decisive, sightings
+from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.loading.evidence import Sightings
 from cocoeval_bridge.loading.truth import Truth
 
 FEW_IMAGES = 50
@@ -15,37 +16,21 @@ HIGH_FLOOR = 0.1
 UNCOVERED_SHARE = 0.1
 ZEROED_SHARE = 0.1
 LITTLE_OVERLAP = 0.05
+IGNORE_LIKE = re.compile(r"(?<![a-z])(ignored?|ignored?regions?|don.?t.?care|do.not.care)(?![a-z])", re.IGNORECASE)
 
 
-def check_geometry(name: str, found: Detections, truth: Truth, seen: Sightings, findings: Findings) -> None:
-    """Notes on boxes that may not be pixel xywh."""
-    if not len(found):
-        return
-    rows = confident(found.scores, truth.objects, 2000) if len(seen) < seen.examined / 2 else np.arange(0)
-    boxes, sizes = found.boxes[rows], truth.images.sizes[found.image[rows]]
-    if len(rows) and np.abs(boxes).max() <= 1.5 < truth.objects.boxes.max(initial=0):
-        findings.add(
-            "boxes-look-normalised", f"{name}: every box lies within 0 to 1, but `bbox` is in pixels. Scale them."
-        )
-    elif len(rows) > 2 and (boxes[:, 2:] >= boxes[:, :2]).all():
-        support = [
-            len(sightings(truth.objects, rows, found.image[rows], each)) for each in (from_corners(boxes), boxes)
-        ]
-        overhang = ((boxes[:, :2] + boxes[:, 2:] > 1.05 * sizes) & (sizes > 0)).any(axis=1).mean()
-        if decisive(support[0], support[1] / 2) or overhang > 0.3:
-            message = "the boxes look like corners, but `bbox` is [left, top, width, height]. Subtract left and top."
-            findings.add("boxes-look-xyxy", f"{name}: {message}")
-    if seen.examined >= 10 and len(truth.objects) >= 10 and len(seen) < LITTLE_OVERLAP * seen.examined:
+def check_overlap(name: str, seen: Sightings, truth: Truth, findings: Findings) -> None:
+    hits = np.count_nonzero(np.bincount(seen.detection))
+    if seen.examined >= 10 and len(truth.objects) >= 10 and hits < LITTLE_OVERLAP * seen.examined:
         findings.add(
             "little-overlap",
-            f"{name}: only {len(seen)} of its {seen.examined:,} most confident detections lie on any "
-            "object. Unless the "
+            f"{name}: only {hits} of its {seen.examined:,} most confident detections lie on any object. Unless the "
             "model is untrained, check the box format, the image size and that the images are these.",
         )
 
 
 def check_run(name: str, run: Run, findings: Findings) -> None:
-    _check_not_labels(name, run, findings)
+    _check_classes(name, run, findings)
     _check_coverage(name, run, findings)
     _check_sample(run, findings)
     points = run.detections.keypoints
@@ -57,14 +42,21 @@ def check_run(name: str, run: Run, findings: Findings) -> None:
         )
 
 
-def _check_not_labels(name: str, run: Run, findings: Findings) -> None:
-    objects, found = run.objects, run.detections
-    if len(found) < 5 or len(found) not in (len(objects), (~objects.crowd).sum()) or (found.scores != 1).any():
-        return
-    seen = sightings(objects, np.arange(len(found)), found.image, found.boxes)
-    if (seen.overlap > 0.99).sum() >= 0.95 * seen.examined:
+def _check_classes(name: str, run: Run, findings: Findings) -> None:
+    names = run.classes.names
+    labels = (run.objects.label[~run.objects.crowd], run.detections.label)
+    labelled, detected = (np.bincount(each, minlength=len(names)) > 0 for each in labels)
+    if regions := [repr(names[row]) for row in np.flatnonzero(labelled).tolist() if IGNORE_LIKE.search(names[row])]:
         findings.add(
-            "labels-as-predictions", f"{name} is the labels themselves, each with score 1. Give the model's output."
+            "ignore-class",
+            f"The class {listed(regions)} seems to mark regions to ignore, yet it is scored and averaged in like any "
+            "other. If so, take its objects out, or mark them `iscrowd` in the classes that they may hide.",
+        )
+    if len(run.detections) and len(unfound := np.flatnonzero(labelled & ~detected)):
+        findings.add(
+            "undetected-classes",
+            f"{name} has no detection of {counted(len(unfound), 'class')} with objects "
+            f"({listed((names[row] for row in unfound.tolist()), len(unfound))}). Each counts in the mean with AP 0.",
         )
 
 

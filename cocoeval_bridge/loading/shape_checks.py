@@ -3,6 +3,7 @@
 import numpy as np
 
 from cocoeval_bridge.core.findings import Findings
+from cocoeval_bridge.core.limits import are_few
 from cocoeval_bridge.core.ragged import Bools, Ints, owners
 from cocoeval_bridge.core.written import WrittenShapes
 from cocoeval_bridge.formats.parsed import PointShape
@@ -10,7 +11,7 @@ from cocoeval_bridge.formats.syntax.rows import Rows
 
 RANGE_SLACK = 0.01  # Ultralytics' own allowance for rounding
 PIXEL_LIKE = 2  # no fraction of an image is this large
-CORNER_COLUMNS = 9  # a class and four points
+TWO_POINT_POSE = 9  # columns: a class, a box and two points
 
 
 def labels_out_of_range(written: WrittenShapes, findings: Findings) -> Bools:
@@ -31,15 +32,26 @@ def labels_out_of_range(written: WrittenShapes, findings: Findings) -> Bools:
     return outside
 
 
-def check_detections_range(shapes: WrittenShapes, sizes: Ints, findings: Findings) -> None:
+def check_detections_range(shapes: WrittenShapes, sizes: Ints, findings: Findings) -> bool:
     """For detections that were read as fractions. A box may overhang its image several times over; pixels are far
-    larger, or are so in most rows."""
+    larger, or are so in most rows. Says whether they were refused."""
     reach = np.zeros(len(shapes))
     for column in range(4):
         np.maximum(reach, np.abs(shapes.boxes[:, column]) / np.maximum(sizes[:, column % 2], 1), out=reach)
     outside = np.flatnonzero(reach > (3 if (reach > 3).sum() > len(reach) / 2 else 30))
     message = "coordinates look like pixels. Text rows hold fractions of the image's width and height."
     findings.add_at("out-of-range", outside, shapes.place, message)
+    return bool(len(outside)) and "out-of-range" not in findings.accepted
+
+
+def check_few_negative(shapes: WrittenShapes, findings: Findings) -> None:
+    """End-to-end detectors leave the odd box inside out. Many are another box format."""
+    rows = np.flatnonzero((shapes.boxes[:, 2] < 0) | (shapes.boxes[:, 3] < 0))
+    if are_few(len(rows), len(shapes)):
+        message = "a negative width or height. Such a box finds nothing, and is scored as pycocotools scores it."
+        findings.add_at("degenerate-detections", rows, shapes.place, message)
+    else:
+        check_not_negative(shapes, findings)
 
 
 def check_not_negative(shapes: WrittenShapes, findings: Findings, besides: Bools | None = None) -> None:
@@ -66,11 +78,16 @@ def check_not_oriented(shapes: WrittenShapes, findings: Findings) -> None:
 
 def check_not_pose(rows: Rows, point_shape: PointShape | None, findings: Findings) -> None:
     """Pose rows with two values a point have a polygon's column count: a box, and points that fill it."""
-    if point_shape or not len(rows) or rows.width[0] <= CORNER_COLUMNS or (rows.width != rows.width[0]).any():
+    if point_shape or not len(rows) or rows.width[0] < TWO_POINT_POSE or (rows.width != rows.width[0]).any():
         return
     table = rows.columns(1, rows.width[0] - 1).reshape(len(rows), -1, 2)
     points, size = table[:, 2:], np.maximum(table[:, 1:2], 1e-9)
     reach = np.where((points > 0).all(axis=2, keepdims=True), np.abs(points - table[:, :1]) / size, 0).max(axis=1)
-    if ((reach > 0.15) & (reach < 0.55)).all(axis=1).mean() >= 0.8 and len(rows) >= 5:
+    fills_box = ((reach > 0.15) & (reach < 0.55)).all(axis=1)
+    # Taken for a point, a box's size lies far off the outline. In a polygon no point is special in every row.
+    outline = np.delete(table, 1, axis=1)
+    low, high = outline.min(axis=1), outline.max(axis=1)
+    is_spike = (np.maximum(low - table[:, 1], table[:, 1] - high) > 0.25 * (high - low)).any(axis=1)
+    if fills_box.mean() >= 0.8 and is_spike.mean() >= 0.5 and len(rows) > 1:
         message = "and the other rows look like a box with keypoints, not polygons. Give a data.yaml with `kpt_shape`."
         findings.add("looks-like-pose", f"{rows.place(0)} {message}")

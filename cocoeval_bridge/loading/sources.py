@@ -9,22 +9,39 @@ from typing import Any
 
 import numpy as np
 
-from cocoeval_bridge.core.file_names import absolute, base_name, relative_names, without_dots
+from cocoeval_bridge.core.file_names import (
+    IMAGE_SUFFIXES,
+    absolute,
+    base_name,
+    on_disk,
+    relative_names,
+    split_suffix,
+    without_dots,
+)
 from cocoeval_bridge.core.findings import Findings, listed, refusal
 from cocoeval_bridge.core.folders import entries, files_under, first_child
+from cocoeval_bridge.core.options import Options
 from cocoeval_bridge.core.run import Images
 from cocoeval_bridge.formats.coco.annotations import parse_annotations
 from cocoeval_bridge.formats.coco.results import JsonResults
 from cocoeval_bridge.formats.image_headers import image_sizes
 from cocoeval_bridge.formats.parsed import ParsedTruth, Predictions
+from cocoeval_bridge.formats.pixel_rows import (
+    WordedPredictions,
+    are_class_files,
+    name_their_classes,
+    parse_pixel_labels,
+)
 from cocoeval_bridge.formats.syntax.json_data import JsonData, JsonText, JsonValue
 from cocoeval_bridge.formats.syntax.rows import read_rows
 from cocoeval_bridge.formats.voc import parse_voc
-from cocoeval_bridge.formats.yolo.labels import parse_labels, stated_point_shape, stated_sigmas
+from cocoeval_bridge.formats.yolo.class_names import NAME_FILES
+from cocoeval_bridge.formats.yolo.labels import note_skipped_images, parse_labels, stated_point_shape, stated_sigmas
 from cocoeval_bridge.formats.yolo.predictions import TextPredictions
 from cocoeval_bridge.loading.label_files import find_labels
 from cocoeval_bridge.loading.label_join import number_images
-from cocoeval_bridge.loading.layouts import PICTURES, VOC_FILES, Layout
+from cocoeval_bridge.loading.layouts import PICTURES, TEXT_FILES, VOC_FILES, Layout
+from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.tasks.base import Task
 
 GroundTruth = str | PathLike[str] | dict[str, Any]
@@ -60,7 +77,11 @@ def parse_predictions(results: Path | Results, task: Task, findings: Findings) -
             f"{results} holds no predictions.json and no txt files. Validate with save_json=True, or with "
             "save_txt=True and save_conf=True. For a model that found nothing, give a JSON file that holds [].",
         )
-    return TextPredictions(absolute(results), paths, task, findings)
+    if not (are_class_files(paths) or name_their_classes(paths)):
+        return TextPredictions(absolute(results), paths, task, findings)
+    if not task.only_boxes:
+        raise refusal("bad-option", f"{results} holds boxes only, so it cannot be scored with `--task {task.name}`.")
+    return WordedPredictions(absolute(results), paths, findings)
 
 
 def has_splits(ground_truth: Path | GroundTruth) -> bool:
@@ -72,16 +93,17 @@ def parse_whole(ground_truth: Path | GroundTruth, findings: Findings) -> ParsedT
     return parse_annotations(_json(ground_truth, "the annotations"), findings)
 
 
-def parse_split(layout: Layout, paths: Sequence[str], task: Task, findings: Findings) -> ParsedTruth:
+def parse_split(layout: Layout, paths: Sequence[str], options: Options, findings: Findings) -> ParsedTruth:
     """The ground truth for `paths`, which are from `layout.files`."""
-    return _SPLIT_PARSERS[layout.listing](layout, paths, task, findings)
+    return _SPLIT_PARSERS[layout.listing](layout, paths, options, findings)
 
 
 def _json(given: object, name: str) -> JsonData:
     return JsonText.of_file(given) if isinstance(given, Path) else JsonValue(name, given)
 
 
-def _yolo_split(layout: Layout, paths: Sequence[str], task: Task, findings: Findings) -> ParsedTruth:
+def _yolo_split(layout: Layout, paths: Sequence[str], options: Options, findings: Findings) -> ParsedTruth:
+    task = TASKS[options["task"]]
     folder, names = relative_names(paths)
     ids, order = number_images(names)  # so that messages list files in the order of the results
     paths, names = [paths[row] for row in order], [names[row] for row in order]
@@ -93,13 +115,35 @@ def _yolo_split(layout: Layout, paths: Sequence[str], task: Task, findings: Find
     shown = [each[len(home) :] if each.startswith(home) else "/".join(each.split("/")[-3:]) for each in labels.values()]
     rows, image_of_file = read_rows(list(labels.values()), shown, findings), np.array(list(labels), np.int64)
     parsed = parse_labels(rows, image_of_file, images, layout.class_names or (), point_shape, task, findings)
+    note_skipped_images(parsed, findings)
     return replace(parsed, sigmas=stated_sigmas(layout.settings, task))
 
 
-def _voc_split(layout: Layout, paths: Sequence[str], task: Task, findings: Findings) -> ParsedTruth:
+def _voc_split(layout: Layout, paths: Sequence[str], options: Options, findings: Findings) -> ParsedTruth:
     folder, files = relative_names(paths)
-    pictures = first_child(layout.folder, "JPEGImages", "images") or folder
-    return replace(parse_voc(paths, files, findings), class_names=layout.class_names or (), image_folder=pictures)
+    return _with_pictures(parse_voc(paths, files, findings), layout, folder, findings)
 
 
-_SPLIT_PARSERS = {PICTURES: _yolo_split, VOC_FILES: _voc_split}
+def _text_split(layout: Layout, paths: Sequence[str], options: Options, findings: Findings) -> ParsedTruth:
+    folder, files = relative_names([path for path in paths if base_name(path).lower() not in NAME_FILES])
+    paths = [on_disk(folder, file).as_posix() for file in files]
+    parsed = parse_pixel_labels(paths, files, layout.class_names or (), options["gt_box_format"], findings)
+    return _with_pictures(parsed, layout, folder, findings)
+
+
+def _with_pictures(parsed: ParsedTruth, layout: Layout, labels: Path, findings: Findings) -> ParsedTruth:
+    """For formats that need no pictures. Where they are at hand, their own sizes beat those that the labels state."""
+    folder = first_child(layout.folder, "JPEGImages", "images") or labels
+    by_stem = {split_suffix(path)[0]: path for path in files_under(folder, IMAGE_SUFFIXES)}
+    paths = [
+        by_stem.get(split_suffix(on_disk(absolute(folder), name).as_posix())[0], "") for name in parsed.image_names
+    ]
+    own, stated = image_sizes(paths, parsed.image_names, Findings()), parsed.image_sizes
+    differing = np.flatnonzero(own.all(axis=1) & stated.all(axis=1) & (own != stated).any(axis=1))
+    message = "the picture's size is not the one in its label file. The picture's was used."
+    findings.add_at("image-size", differing, parsed.image_names.__getitem__, message)
+    sizes, class_names = np.where(own > 0, own, stated), layout.class_names or parsed.class_names
+    return replace(parsed, image_sizes=sizes, image_folder=folder, class_names=class_names)
+
+
+_SPLIT_PARSERS = {PICTURES: _yolo_split, VOC_FILES: _voc_split, TEXT_FILES: _text_split}

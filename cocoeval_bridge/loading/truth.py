@@ -8,6 +8,7 @@ import numpy as np
 
 from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.benchmarks.base import Benchmark
+from cocoeval_bridge.core.boxes import box_area
 from cocoeval_bridge.core.findings import Findings, counted, refusal
 from cocoeval_bridge.core.options import Options
 from cocoeval_bridge.core.ragged import Floats, Ints
@@ -38,6 +39,8 @@ class Truth:
     point_shape: PointShape | None
     sigmas: Sequence[float] | None  # the data set's own
     has_own_areas: bool  # none had to be made from a box
+    has_image_names: bool  # else its ids stand in for them
+    has_root: bool  # its first category is Roboflow's: no class, but the parent of all the others
 
     @property
     def point_count(self) -> int:
@@ -77,6 +80,8 @@ def checked_truth(parsed: ParsedTruth, task: Task, options: Options, findings: F
         parsed.point_shape,
         parsed.sigmas,
         labels.has_own_areas,
+        any(parsed.image_names),
+        parsed.has_root and not (objects.label == 0).any(),
     )
 
 
@@ -122,7 +127,15 @@ class _Labels:
 
     def _areas(self, task: Task, geometry: Geometry, boxes: Floats, options: Options) -> Floats:
         """As stated; else the mask's, which is what COCO's `area` means; else as the task has it."""
-        area = self._stated("area", "each got its mask's pixel count, or with no mask its box's area")
+        repair = f"each got its mask's pixel count, or with no mask {task.label_area_words(options)}"
+        area = self._stated("area", repair)
+        is_placeholder = len(area) > 1 and (area == 0).all() and (box_area(boxes) > 0).all()
+        unusable = np.flatnonzero((area < 0) | is_placeholder)
+        code, remedy = "unusable-area", f"which pycocotools would take at its word; {repair}"
+        if task.needs_points:  # here the area sets AP itself, not only the size ranges
+            code, remedy = "bad-keypoints", "and OKS is measured against it. Give the true area, or leave it out"
+        self.findings.add_at(code, unusable, self.shapes.place, f"`area` is negative, or 0 throughout, {remedy}.")
+        area[unusable] = np.nan
         unstated = np.flatnonzero(np.isnan(area))
         area[unstated] = task.label_area(geometry, boxes, options)[unstated]
         check_magnitude(area, self.shapes.place, self.findings)

@@ -61,13 +61,20 @@ class Task:
         """From rows that are in pixels, on images of `sizes` [N, 2]. A faulty shape is reported and stands as empty."""
         return Geometry({}, written.boxes, box_area(written.boxes))
 
-    def rough_extent(self, written: WrittenShapes, largest_image: Ints, point_count: int) -> Floats:
+    def usual_results(self, written: WrittenShapes, point_count: int, findings: Findings) -> WrittenShapes:
+        """Results in the form that `geometry` takes, from the other forms in which real models write them."""
+        return written
+
+    def rough_extent(self, written: WrittenShapes, largest_image: Ints, point_count: int, findings: Findings) -> Floats:
         """Boxes around shapes whose images are not yet known."""
-        return self.geometry(written, np.tile(largest_image, (len(written), 1)), point_count, Findings()).extent
+        return self.geometry(written, np.tile(largest_image, (len(written), 1)), point_count, findings).extent
 
     def label_area(self, geometry: Geometry, boxes: Floats, options: Options) -> Floats:
         """Each object's area, for labels that state none."""
         return geometry.area
+
+    def label_area_words(self, options: Options) -> str:
+        return "its box's area"
 
     def unusable_labels(self, geometry: Geometry, stated: StatedField) -> Bools:
         """The objects that no detection can be measured against, which are therefore ignored."""

@@ -9,5 +9,6 @@ class BoxTask(Task):
     only_boxes = True
     json_field, json_type = "bbox", tuple[float, float, float, float]
     json_form = "left, top, width and height"
+    own_options = ("box_format",)
     overlap = "boxes"
     knobs = ("extra_pixel",)

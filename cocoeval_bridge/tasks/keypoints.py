@@ -1,6 +1,7 @@
 """The keypoints task: poses, by object keypoint similarity (OKS)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -44,6 +45,7 @@ class KeypointTask(Task):
         return [packed(each or ()) for each in values]  # a quarter of the memory that Python's floats take
 
     def geometry(self, written: WrittenShapes, sizes: Ints, point_count: int, findings: Findings) -> Geometry:
+        point_count = point_count or max(map(len, written.json_values or ()), default=0) // len(packed((0.0,) * 3)) or 1
         points = written.points if written.json_values is None else _unpacked(written.json_values, point_count)
         assert points is not None
         lacking = np.flatnonzero(np.isnan(points[:, 0, 2]))
@@ -55,6 +57,18 @@ class KeypointTask(Task):
         check_magnitude(points, written.place, findings)
         extent = _extent(points)
         return Geometry({"keypoints": points}, extent, box_area(extent))
+
+    def usual_results(self, written: WrittenShapes, point_count: int, findings: Findings) -> WrittenShapes:
+        values = written.json_values
+        if not values or any(len(each) != len(packed((0.0, 0.0))) * point_count for each in values):
+            return written
+        message = "and the other results have x and y alone for each point. OKS never uses a result's third value."
+        findings.add("two-value-points", f"{written.place(0)} {message}")
+        points = np.frombuffer(b"".join(values)).reshape(len(values), point_count, 2)
+        return replace(written, json_values=None, points=np.pad(points, ((0, 0), (0, 0), (0, 1)), constant_values=1))
+
+    def label_area_words(self, options: Options) -> str:
+        return f"{options['area_factor']:g} of its box's area"
 
     def label_area(self, geometry: Geometry, boxes: Floats, options: Options) -> Floats:
         return box_area(boxes) * options["area_factor"]  # stands in for the mask's area, which OKS expects

@@ -1,5 +1,6 @@
 """The segm task: masks, by the IoU of their pixels."""
 
+from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -7,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cocoeval_bridge.core.findings import Findings
-from cocoeval_bridge.core.limits import MAX_MAGNITUDE
-from cocoeval_bridge.core.masks.checks import checked_masks
+from cocoeval_bridge.core.limits import MAX_MAGNITUDE, are_few
+from cocoeval_bridge.core.masks.checks import NO_AREA, checked_masks
 from cocoeval_bridge.core.masks.segmentations import Masks, Rle, Segmentation
 from cocoeval_bridge.core.ragged import Floats, Ints
 from cocoeval_bridge.core.run import Shapes
@@ -33,10 +34,18 @@ class MaskTask(Task):
         masks = checked_masks(source, sizes, written.place, findings)
         return Geometry({"masks": masks}, masks.spans.boxes, masks.spans.area)
 
-    def rough_extent(self, written: WrittenShapes, largest_image: Ints, point_count: int) -> Floats:
+    def usual_results(self, written: WrittenShapes, point_count: int, findings: Findings) -> WrittenShapes:
+        values = written.json_values or ()
+        empty = np.flatnonzero([each == [] for each in values])
+        if not len(empty) or not are_few(len(empty), len(written)):
+            return written
+        findings.add_at("degenerate-detections", empty, written.place, "an empty mask, which finds nothing.")
+        return replace(written, json_values=[NO_AREA if each == [] else each for each in values])
+
+    def rough_extent(self, written: WrittenShapes, largest_image: Ints, point_count: int, findings: Findings) -> Floats:
         stated = [each.size[::-1] if isinstance(each, Rle) else largest_image for each in written.json_values or ()]
         sizes = np.array(stated, np.float64).reshape(-1, 2).clip(0, MAX_MAGNITUDE).astype(np.int64)
-        return self.geometry(written, sizes, point_count, Findings()).extent
+        return self.geometry(written, sizes, point_count, findings).extent
 
     def is_sized_by_box(self, written: WrittenShapes) -> bool:
         return any(isinstance(each, list) for each in written.json_values or ())  # polygons

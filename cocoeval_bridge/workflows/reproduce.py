@@ -10,8 +10,8 @@ from cocoeval_bridge.core.findings import listed, refusal
 from cocoeval_bridge.core.options import Function, Options, checked, declared, part
 from cocoeval_bridge.core.progress import Progress, silent
 from cocoeval_bridge.diff.cells import distinguishable, gap
-from cocoeval_bridge.loading.load import load_run
 from cocoeval_bridge.workflows import record as records
+from cocoeval_bridge.workflows.load import load_run
 from cocoeval_bridge.workflows.record import Input, Record
 from cocoeval_bridge.workflows.score import by_official_rules, rules
 from cocoeval_bridge.workflows.verify import Verification, verify

@@ -10,6 +10,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import cocoeval_bridge as cb
+from cocoeval_bridge.core.findings import ACCEPTABLE
 
 THRESHOLD_SETS = (
     None,
@@ -23,7 +24,7 @@ THRESHOLD_SETS = (
 CAP_SETS = (None, None, [1, 2, 3], [2], [1, 4, 7, 300])
 WIDTH, HEIGHT = 150, 130
 # Random classes can look like a shifted or shuffled numbering, which loading would rightly question.
-AS_WRITTEN = {"category_ids": "as-written", "image_ids": "id", "accept": ["class-order", "labels-as-predictions"]}
+AS_WRITTEN = {"category_ids": "as-written", "image_ids": "id", "accept": sorted(ACCEPTABLE)}
 
 
 def make(seed, task="bbox"):
@@ -79,7 +80,7 @@ def make(seed, task="bbox"):
         "categories": [{"id": each, "name": f"c{each}", "keypoints": [""] * point_count} for each in category_ids],
         "annotations": annotations,
     }
-    loading = {"task": task, **AS_WRITTEN}
+    loading = {"task": task, **AS_WRITTEN} | ({"box_format": "xywh"} if task == "bbox" else {})
     if task == "keypoints" and point_count != 17:
         loading["sigmas"] = rng.uniform(0.02, 0.2, point_count).tolist()
     scoring = {"iou": THRESHOLD_SETS[rng.integers(7)], "max_dets": CAP_SETS[rng.integers(5)]}

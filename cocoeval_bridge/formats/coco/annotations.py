@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from cocoeval_bridge.core.findings import Findings, InputError, refusal
+from cocoeval_bridge.core.findings import Findings, InputError, Place, refusal
 from cocoeval_bridge.core.limits import MAX_MAGNITUDE
 from cocoeval_bridge.core.ragged import Bools, Floats, Ints
 from cocoeval_bridge.core.run import COCO_JSON
@@ -39,6 +39,7 @@ class Category(msgspec.Struct, gc=False):
     id: WrittenId
     name: str | int | None = None
     keypoints: list[Any] | None = None
+    supercategory: Any = None
 
 
 class _Annotation(msgspec.Struct, gc=False):
@@ -47,9 +48,9 @@ class _Annotation(msgspec.Struct, gc=False):
     id: WrittenId | None = None
     bbox: tuple[float, ...] | None = None
     area: float | None = None
-    iscrowd: bool | float | None = None
+    iscrowd: bool | float | str | None = None
     ignore: bool | float | None = None
-    num_keypoints: int | None = None
+    num_keypoints: int | str | None = None
 
 
 def other_tasks() -> list[Task]:
@@ -102,24 +103,44 @@ def parse_annotations(data: JsonData, findings: Findings) -> ParsedTruth:
         image_sizes=np.nan_to_num(sizes).clip(0, MAX_MAGNITUDE).astype(np.int64),
         class_ids=[each.id for each in file.categories],
         class_names=[str(each.id if each.name is None else each.name) for each in file.categories],
+        has_root=_has_root(file.categories),
         shapes=WrittenShapes(place=geometry.place, image=image, category=category, boxes=boxes, has_box=lengths == 4),
         image_keys=list(image_keys),
         class_keys=list(class_keys),
         annotation_ids=[each.id for each in annotations],
-        fields={name: _numbers(annotations, name) for name in NUMERIC_FIELDS},
+        fields={name: _numbers(annotations, name, geometry.place, findings) for name in NUMERIC_FIELDS},
         other_fields=geometry,
         holds=[task for task in other_tasks() if (point_count if task.needs_points else geometry.any_with(task))],
         point_shape=PointShape(point_count, 3) if point_count else None,
     )
 
 
-def _numbers(annotations: Sequence[Any], name: str) -> Floats:
-    values = map(operator.attrgetter(name), annotations)
-    with suppress(struct.error):  # a whole number beyond float64
-        numbers = np.frombuffer(packed([math.nan if each is None else each for each in values])).copy()
-        if not np.isinf(numbers).any():
-            return numbers
-    raise refusal("not-finite", f"An annotation's `{name}` is infinite or absurdly large.")
+def _has_root(categories: Sequence[Category]) -> bool:
+    first, *others = categories
+    return first.id == 0 and bool(others) and all(first.name in (each.supercategory, each.name) for each in others)
+
+
+def _numbers(annotations: Sequence[Any], name: str, place: Place, findings: Findings) -> Floats:
+    values = [math.nan if each is None else each for each in map(operator.attrgetter(name), annotations)]
+    try:
+        numbers = np.frombuffer(packed(values)).copy()
+        odd = (numbers % 1 > 0) if name == "iscrowd" and not np.isinf(numbers).any() else np.zeros(0, bool)
+    except struct.error:  # text, or a whole number beyond float64
+        numbers = np.array([_spelled(each, f"{place(row)}: `{name}`") for row, each in enumerate(values)])
+        odd = np.array([isinstance(each, str) for each in values])
+    if np.isinf(numbers).any():
+        raise refusal("not-finite", f"An annotation's `{name}` is infinite or absurdly large.")
+    message = f'`{name}` is text or a fraction, and was read for what it says. To pycocotools, even "0" is not 0.'
+    findings.add_at("field-types", np.flatnonzero(odd), place, message)
+    return numbers
+
+
+def _spelled(value: object, where: str) -> float:
+    text = str(value).lower()
+    try:
+        return float({"true": "1", "false": "0"}.get(text, text))
+    except ValueError:
+        raise refusal("bad-json", f"{where} must be a number, not {value!r}.") from None
 
 
 class _Geometry:

@@ -4,9 +4,10 @@ import math
 import operator
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from itertools import chain
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -19,8 +20,7 @@ from cocoeval_bridge.core.written import WrittenId, WrittenShapes, check_magnitu
 from cocoeval_bridge.formats.coco.annotations import ORIENTED_BOX_LENGTH, Category, Image, other_tasks
 from cocoeval_bridge.formats.parsed import ImageKey, ParsedDetections, PointShape
 from cocoeval_bridge.formats.syntax.json_data import Distinct, JsonData, WrongShape, box_rows
-from cocoeval_bridge.formats.syntax.rows import Rows
-from cocoeval_bridge.tasks import TASKS
+from cocoeval_bridge.tasks import MASKS, TASKS
 from cocoeval_bridge.tasks.base import Task
 
 WRAPPER_KEYS = ("annotations", "results", "predictions", "detections")
@@ -37,9 +37,9 @@ class _Result(msgspec.Struct, gc=False, kw_only=True):
 @cache
 def _result_type(task: Task, deferred: Any) -> Any:
     """A result must have the task's field. Boxes may come with other shapes, and other shapes with a box."""
-    others: list[Any] = [(other.json_field, deferred, None) for other in other_tasks()]
+    others: list[Any] = [(other.json_field, deferred, None) for other in other_tasks() if other is not task]
     if not task.only_boxes:
-        others = [("bbox", tuple[float, ...] | None, None)]
+        others.append(("bbox", tuple[float, ...] | None, None))
     fields = [(task.json_field, task.json_type), *others]
     return msgspec.defstruct("Result", fields, bases=(_Result,), gc=False, kw_only=True)
 
@@ -48,8 +48,8 @@ class JsonResults:
     """One of `parsed.Predictions`."""
 
     key_files: Sequence[str] = ()
-    numbering: CategoryIds = "as-written"
-    rows: Rows | None = None
+    numbering: CategoryIds | Literal["named"] = "as-written"
+    score_columns: Sequence[ScoreColumn] = ()
 
     def __init__(self, data: JsonData, task: Task, findings: Findings) -> None:
         self.name = data.name
@@ -60,7 +60,8 @@ class JsonResults:
         try:
             self.keys, self._detections = self._parse(data, task, findings)
         except WrongShape as error:
-            raise _diagnosis(data, task) or error from None
+            if not (task.only_boxes and self._parse_shapes_as_boxes(data, findings)):
+                raise _diagnosis(data, task) or error from None
 
     def __len__(self) -> int:
         return len(self._detections.scores)
@@ -80,8 +81,9 @@ class JsonResults:
         holds: list[Task] = []
         all_have_boxes = True
         for batch in data.decode_list(_result_type(task, data.deferred), FORM):
-            if task.only_boxes and batch and not count:
-                holds = [each for each in other_tasks() if not data.is_blank(getattr(batch[0], each.json_field))]
+            if batch and not count:
+                others = (each for each in other_tasks() if each is not task)
+                holds = [each for each in others if not data.is_blank(getattr(batch[0], each.json_field))]
             if (count := count + len(batch)) > MAX_ROWS:
                 raise refusal("over-limit", f"{self.name} passes the limit of {MAX_ROWS:,} detections.")
             keys, names = [each.image_id for each in batch], [each.file_name for each in batch]
@@ -109,8 +111,30 @@ class JsonResults:
         )
         for column in (scores, shapes.boxes):
             check_magnitude(column, self._place, findings)
+        if MASKS in holds and not task.only_boxes and not all_have_boxes:
+            message = "Plain pycocotools would size each result by its `segmentation`, and print other APm and APl."
+            findings.add("bbox-sizes-differ", f"{self.name}: {message} Here the {task.plural} size it.")
         named = (each if isinstance(each, tuple) else (each, self._file_names.get(each)) for each in images)
         return [ImageKey(*each) for each in named], ParsedDetections(shapes=shapes, scores=scores, holds=holds)
+
+    def _parse_shapes_as_boxes(self, data: JsonData, findings: Findings) -> bool:
+        """As pycocotools does for results that have masks or keypoints and no `bbox`. Says whether they are such."""
+        for task in other_tasks():
+            with suppress(WrongShape):
+                first = next(data.decode_list(dict[str, Any], FORM))[0]
+                if "bbox" in first or not first.get(task.json_field):
+                    continue
+                self.keys, parsed = self._parse(data, task, findings)
+                boxes = task.rough_extent(parsed.shapes, np.zeros(2, np.int64), 0, findings)
+                shapes = replace(parsed.shapes, boxes=boxes, has_box=np.ones(len(boxes), bool), json_values=None)
+                self._detections = replace(parsed, shapes=shapes, holds=[task])
+                findings.add(
+                    "boxes-from-shapes",
+                    f"{self.name} has no `bbox`, so the boxes around its {task.plural} were scored, each at "
+                    "its own size. Plain pycocotools sizes a mask by its pixels, which can change APs, APm and APl.",
+                )
+                return True
+        return False
 
     def _whole_numbers(self, category_ids: list[WrittenId], findings: Findings) -> Ints:
         numbers = [plain_id(each) for each in category_ids]

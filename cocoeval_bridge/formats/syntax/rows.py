@@ -1,7 +1,7 @@
 """Many text files of numbers, read as one ragged table."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,8 +65,11 @@ class Rows:
         return row, self.values[index]
 
 
-def read_rows(paths: Sequence[str], names: Sequence[str], findings: Findings) -> Rows:
-    """Rows that are not all finite numbers are reported and left out."""
+def read_rows(
+    paths: Sequence[str], names: Sequence[str], findings: Findings, as_numbers: Callable[[str], str] | None = None,
+    form: str = "A row holds numbers with a decimal point, separated by spaces, and nothing else.",
+) -> Rows:  # fmt: skip
+    """Rows that are not all finite numbers, once `as_numbers` has rewritten them, are reported and left out."""
     line_counts: list[int] = []
     parts: list[tuple[Floats, Ints, Bools]] = []
     pending: list[str] = []
@@ -75,7 +78,7 @@ def read_rows(paths: Sequence[str], names: Sequence[str], findings: Findings) ->
         text = ""
         with findings.collecting():
             text = read_text(path, name=name)
-        lines = text.splitlines()
+        lines = list(map(as_numbers, text.splitlines())) if as_numbers else text.splitlines()
         line_counts.append(len(lines))
         pending += lines
         pending_size, total = pending_size + len(text), total + len(lines)
@@ -90,7 +93,7 @@ def read_rows(paths: Sequence[str], names: Sequence[str], findings: Findings) ->
     del parts
     file, line = expand(np.ones(len(names), np.int64), np.array(line_counts, np.int64))
     rows = Rows(names, values, file, line, offsets_of(width)[:-1], width)
-    message = "not a row of numbers. A row holds numbers with a decimal point, separated by spaces, and nothing else."
+    message = f"{'not a row of this kind' if as_numbers else 'not a row of numbers'}. {form}"
     rows = rows.without(corrupt, findings, "corrupt-row", message)
     rows = rows.where(rows.width > 0)
     unusable = np.flatnonzero(~((values > -MAX_MAGNITUDE) & (values < MAX_MAGNITUDE)))

@@ -1,5 +1,6 @@
 """YAML as plain text, lists and mappings: nothing is constructed, and a class called `no` or `007` keeps its name."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import yaml
 
 from cocoeval_bridge.core.findings import refusal
 from cocoeval_bridge.core.limits import MAX_YAML_BYTES
-from cocoeval_bridge.formats.syntax.text import read_text
+from cocoeval_bridge.formats.syntax.text import read_bytes, read_text
 
 MAX_DEPTH = 20
 MAX_VALUES = 200_000
@@ -16,7 +17,11 @@ EMPTY = ("", "~", "null", "Null", "NULL", "None")
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """The top-level keys that have a value, in lower case."""
-    text = read_text(path, MAX_YAML_BYTES).expandtabs(2)
+    text = read_bytes(path, MAX_YAML_BYTES).decode("utf-8-sig", "replace").expandtabs(2)
+    if "\N{REPLACEMENT CHARACTER}" in re.sub(
+        r"(?<!\S)#.*", "", text
+    ):  # the trainers pass over a comment in any encoding
+        read_text(path)  # refuses, with the line
     loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
     try:
         _check_size(yaml.parse(text, loader), path.name)

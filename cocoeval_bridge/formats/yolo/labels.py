@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from cocoeval_bridge.core.file_names import split_suffix
 from cocoeval_bridge.core.findings import Findings, refusal
 from cocoeval_bridge.core.option_values import SIGMAS
 from cocoeval_bridge.core.ragged import Ints
@@ -13,6 +16,7 @@ from cocoeval_bridge.formats.yolo.shapes import BOX_COLUMNS, pose_columns, row_s
 from cocoeval_bridge.tasks.base import Task
 
 YOLO_LABELS = LabelFormat("YOLO labels", is_ultralytics_own=True)
+UNLISTED_SUFFIXES = (".gif", ".jfif", ".jpe", ".pfm", ".pgm", ".ppm")  # pictures that Ultralytics does not look for
 
 
 def parse_labels(
@@ -44,6 +48,23 @@ def parse_labels(
         holds=tasks_held(shapes, bool(point_shape)) if point_shape or not shapes.has_box.any() else (),
         point_shape=point_shape,
     )
+
+
+def note_skipped_images(parsed: ParsedTruth, findings: Findings) -> None:
+    """Those that Ultralytics leaves out of a validation, with a line in its log at most."""
+    names, shapes, count = parsed.image_names, parsed.shapes, len(parsed.image_names)
+    boxes, polygons = (
+        np.bincount(shapes.image[kind], minlength=count) > 0 for kind in (shapes.has_box, ~shapes.has_box)
+    )
+    smaller_side = parsed.image_sizes.min(axis=1)
+    reasons = {
+        "a side under 10 pixels": (smaller_side > 0) & (smaller_side < 10),
+        "this suffix": np.array([split_suffix(name)[1] in UNLISTED_SUFFIXES for name in names]),
+        "both boxes and polygons in its label file": boxes & polygons,
+    }
+    for reason, skipped in reasons.items():
+        message = f"Ultralytics skips an image with {reason}. Here its objects count; --subset leaves images out."
+        findings.add_at("trainer-skips", np.flatnonzero(skipped), names.__getitem__, message)
 
 
 def stated_point_shape(settings: Mapping[str, Any], file: str, task: Task) -> PointShape | None:

@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from cocoeval_bridge.core.file_names import as_unicode, split_suffix
 from cocoeval_bridge.core.findings import Findings, refusal
+from cocoeval_bridge.core.limits import are_few
 from cocoeval_bridge.core.options import CategoryIds, ScoreColumn
 from cocoeval_bridge.core.ragged import expand
 from cocoeval_bridge.formats.parsed import ImageKey, ParsedDetections, PointShape
@@ -22,7 +24,7 @@ COCO_POSE = PointShape(17, 3)
 class TextPredictions:
     """One of `parsed.Predictions`."""
 
-    numbering: CategoryIds = "zero-based"
+    numbering: CategoryIds | Literal["named"] = "zero-based"
 
     def __init__(self, folder: Path, paths: Sequence[str], task: Task, findings: Findings) -> None:
         """The files at `paths`, which lie under `folder`."""
@@ -32,7 +34,8 @@ class TextPredictions:
         self.key_files: Sequence[str] = [self.name + name for name in names]
         self.category_names: Mapping[int, str] = {}
         self._rows, self._task = read_rows(paths, self.key_files, findings), task
-        self.rows: Rows | None = self._rows
+        only_boxes = len(self._rows) and (self._rows.width == SCORED_BOX).all()
+        self.score_columns: Sequence[ScoreColumn] = ("last", "second") if only_boxes else ("last",)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -42,12 +45,28 @@ class TextPredictions:
     ) -> ParsedDetections:
         if point_shape is None and (self._rows.width == pose_columns(COCO_POSE) + 1).all():
             point_shape = COCO_POSE  # no polygon has that many columns and a score
-        rows = with_whole_classes(_scored_rows(self._rows, point_shape, self._task, findings), findings)
+        rows = self._rows if point_shape else _with_empty_masks_filled(self._rows, findings)
+        rows = with_whole_classes(_scored_rows(rows, point_shape, self._task, findings), findings)
         rows = _with_score_last(rows) if score_column == "second" else rows
         stop = rows.width - 1
         shapes = row_shapes(rows, stop, rows.file, point_shape, self._task)
         holds = tasks_held(shapes, bool((stop == pose_columns(point_shape)).any()))
-        return ParsedDetections(shapes=shapes, scores=rows.column(stop), holds=holds, rows=rows)
+        return ParsedDetections(shapes=shapes, scores=rows.column(stop), holds=holds)
+
+
+def _with_empty_masks_filled(rows: Rows, findings: Findings) -> Rows:
+    """Among polygons, Ultralytics up to 8.4.100 writes an empty mask with under 3 points. It gets 3, all at 0."""
+    if (rows.width > SCORED_BOX).sum() <= len(rows) / 2:
+        return rows
+    two_points = rows.width == SCORED_BOX  # or a box, if there are many
+    empty = np.flatnonzero(np.isin(rows.width, (2, 4)) | (two_points & are_few(two_points.sum(), len(rows))))
+    if not len(empty):
+        return rows
+    findings.add_at("degenerate-detections", empty, rows.place, "an empty mask, which finds nothing.")
+    filled, start, width = np.zeros((len(empty), 8)), rows.start.copy(), rows.width.copy()
+    filled[:, 0], filled[:, -1] = rows.column(0)[empty], rows.column(rows.width - 1)[empty]
+    start[empty], width[empty] = len(rows.values) + 8 * np.arange(len(empty)), 8
+    return replace(rows, values=np.append(rows.values, filled), start=start, width=width)
 
 
 def _scored_rows(rows: Rows, point_shape: PointShape | None, task: Task, findings: Findings) -> Rows:

@@ -10,8 +10,8 @@ from cocoeval_bridge.audit.adapters import candidate_from
 from cocoeval_bridge.core.findings import QUOTED_FLAG, Finding, InputError
 from cocoeval_bridge.core.options import Testing, checked, part
 from cocoeval_bridge.diff.cells import Disagreement
-from cocoeval_bridge.loading.load import load_runs
 from cocoeval_bridge.report.text import printable
+from cocoeval_bridge.workflows.load import load_runs
 from cocoeval_bridge.workflows.reproduce import reproduce
 from cocoeval_bridge.workflows.verify import Verification, verify
 

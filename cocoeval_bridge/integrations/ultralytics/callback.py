@@ -9,10 +9,10 @@ from cocoeval_bridge.integrations.ultralytics.capture import Capture, require_ul
 from cocoeval_bridge.integrations.ultralytics.job import EVENTS
 from cocoeval_bridge.integrations.ultralytics.replay import explain_observed
 from cocoeval_bridge.integrations.ultralytics.tasks import VALIDATOR_TASKS
-from cocoeval_bridge.loading.load import load_run
 from cocoeval_bridge.report.console import Screen
 from cocoeval_bridge.report.terminal import show_explanation
 from cocoeval_bridge.workflows.explain import Explanation
+from cocoeval_bridge.workflows.load import load_run
 
 
 class Callback(Capture):

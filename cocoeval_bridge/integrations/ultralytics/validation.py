@@ -21,9 +21,9 @@ from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.integrations.ultralytics import job
 from cocoeval_bridge.integrations.ultralytics.capture import Observed, require_ultralytics
 from cocoeval_bridge.integrations.ultralytics.staging import stage_dataset, stage_settings
-from cocoeval_bridge.loading.load import load_run, load_runs
 from cocoeval_bridge.workflows import model_card
 from cocoeval_bridge.workflows.explain import Explanation
+from cocoeval_bridge.workflows.load import load_run, load_runs
 from cocoeval_bridge.workflows.model_card import ModelCard
 from cocoeval_bridge.workflows.outputs import Files, check_replaceable, write_outputs
 

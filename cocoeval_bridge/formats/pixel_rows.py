@@ -1,0 +1,165 @@
+"""The text files of home-made evaluators. A row starts with a word, and its box is in pixels.
+
+Labels are `class x1 y1 x2 y2 [difficult]` and predictions `class score x1 y1 x2 y2`, with a file for each image;
+some tools write a width and a height in place of the second corner. VOC's and Darknet's results have a file for each
+class instead, with rows of `image score x1 y1 x2 y2`.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from cocoeval_bridge.core.boxes import BOX_FORMATS, BoxFormat
+from cocoeval_bridge.core.file_names import as_unicode, base_name, split_suffix
+from cocoeval_bridge.core.findings import Findings, InputError, refusal
+from cocoeval_bridge.core.limits import MAX_CLASSES, are_few
+from cocoeval_bridge.core.options import CategoryIds, ScoreColumn
+from cocoeval_bridge.core.ragged import Floats
+from cocoeval_bridge.core.run import LabelFormat
+from cocoeval_bridge.core.written import Frame, WrittenShapes, plain_id
+from cocoeval_bridge.formats.parsed import ImageKey, ParsedDetections, ParsedTruth, PointShape
+from cocoeval_bridge.formats.syntax.json_data import Distinct
+from cocoeval_bridge.formats.syntax.rows import NUMBERS, Rows, read_rows
+from cocoeval_bridge.formats.syntax.text import read_lines
+from cocoeval_bridge.formats.voc import note_difficult
+
+PIXEL_ROWS = LabelFormat("text labels in pixels", crowd_noun="difficult object", only_boxes=True)
+CLASS_FILE = re.compile(r"(?:comp\d+_(?:.+?_)?)?det_(?:test|val|trainval|train)_(.+)\.txt", re.IGNORECASE)
+LABEL_FORM = "A label is `class left top right bottom`, perhaps followed by `difficult`."
+ENOUGH_FOR_CORNERS = 8  # rows; a width and a height both pass their corner's coordinates in about one row of four
+
+
+def look_like_labels(paths: Sequence[str]) -> bool:
+    rows = [_split(_without_flag(line), 4) for line in _first_lines(paths)]
+    return any(row and max(map(float, row[1].split())) > 2 for row in rows)
+
+
+def name_their_classes(paths: Sequence[str]) -> bool:
+    rows = [_split(line, 5) for line in _first_lines(paths)]
+    return sum(bool(row and not NUMBERS.fullmatch(row[0])) for row in rows) > len(rows) / 2
+
+
+def are_class_files(paths: Sequence[str]) -> bool:
+    return all(CLASS_FILE.fullmatch(base_name(path)) for path in paths)
+
+
+def parse_pixel_labels(
+    paths: Sequence[str], files: Sequence[str], class_names: Sequence[str], box_format: BoxFormat | None,
+    findings: Findings,
+) -> ParsedTruth:  # fmt: skip
+    words = Distinct()
+
+    def as_numbers(line: str) -> str:
+        bare = _without_flag(line)
+        return line.strip() and f"{_numbered(bare, 4, words)} {int(bare != line.strip())}"
+
+    rows = read_rows(paths, files, findings, as_numbers, LABEL_FORM)
+    boxes, difficult, category = rows.columns(1, 4), rows.column(5), rows.column(0).astype(np.int64)
+    note_difficult(int(difficult.sum()), findings)
+    indices = [index for index in map(plain_id, words) if isinstance(index, int) and index < MAX_CLASSES]
+    are_indices = len(indices) == len(words) and not set(words) <= set(class_names)
+    frame = Frame(box_format or _corners_or_sizes(boxes, rows))
+    return ParsedTruth(
+        format=PIXEL_ROWS,
+        name="the labels",
+        remarks=[f"The labels' boxes were read as {BOX_FORMATS[frame.box_format]}; --gt-box-format says otherwise."],
+        image_names=[f"{split_suffix(file)[0]}.jpg" for file in files],
+        image_sizes=np.zeros((len(files), 2), np.int64),
+        class_names=class_names or (list(map(str, range(max(indices) + 1))) if are_indices else ()),
+        class_keys=None if are_indices else list(words),
+        shapes=WrittenShapes(
+            place=rows.place,
+            image=rows.file,
+            category=np.array(indices, np.int64)[category] if are_indices else category,
+            frame=frame,
+            boxes=boxes,
+            has_box=np.ones(len(rows), bool),
+        ),
+        fields={"iscrowd": difficult},
+    )
+
+
+class WordedPredictions:
+    """One of `parsed.Predictions`: a file for each image with rows that name a class, or the other way round."""
+
+    numbering: CategoryIds | Literal["named"] = "named"
+    score_columns: Sequence[ScoreColumn] = ("second", "last")
+
+    def __init__(self, folder: Path, paths: Sequence[str], findings: Findings) -> None:
+        self.name, self._by_class = f"{folder.name}/", are_class_files(paths)
+        names = [as_unicode(path[len(folder.as_posix()) + 1 :]) for path in paths]
+        files, words = [self.name + name for name in names], Distinct()
+        form = f"A prediction is `{'image' if self._by_class else 'class'} score left top right bottom`."
+        self._rows = read_rows(paths, files, findings, lambda line: line.strip() and _numbered(line, 5, words), form)
+        self.key_files: Sequence[str] = () if self._by_class else files
+        self.keys = (
+            [ImageKey(word) for word in words]
+            if self._by_class
+            else [ImageKey(None, split_suffix(name)[0]) for name in names]
+        )
+        classes = [CLASS_FILE.sub(r"\1", base_name(name)) for name in names] if self._by_class else list(words)
+        self.category_names: Mapping[int, str] = dict(enumerate(classes))
+        if self._by_class and len(set(classes)) < len(classes):
+            raise refusal("missing-file", f"{self.name} holds several result files for one class. Give one run's.")
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def detections(
+        self, point_shape: PointShape | None, score_column: ScoreColumn, findings: Findings
+    ) -> ParsedDetections:
+        rows, word = self._rows, self._rows.column(0).astype(np.int64)
+        score_at, box_at = (1, 2) if score_column == "second" else (5, 1)
+        shapes = WrittenShapes(
+            place=rows.place,
+            image=word if self._by_class else rows.file,
+            category=rows.file if self._by_class else word,
+            frame=Frame("xyxy", is_prescribed=self._by_class),
+            boxes=rows.columns(box_at, 4),
+            has_box=np.ones(len(rows), bool),
+        )
+        return ParsedDetections(shapes=shapes, scores=rows.column(score_at))
+
+
+def _corners_or_sizes(boxes: Floats, rows: Rows) -> BoxFormat:
+    """Corners are always in order, and sizes only by chance."""
+    out_of_order = int((boxes[:, 2:] < boxes[:, :2]).any(axis=1).sum())
+    if out_of_order and not are_few(out_of_order, len(boxes)):
+        return "xywh"
+    if 0 < len(boxes) < ENOUGH_FOR_CORNERS:
+        message = "could end in a corner or in a size. Say `--gt-box-format xyxy` or `--gt-box-format xywh`."
+        raise refusal("ambiguous-box-format", f"{rows.place(0)} and the other labels {message}")
+    return "xyxy"
+
+
+def _first_lines(paths: Sequence[str]) -> list[str]:
+    """Of the first file that has any. A file that cannot be read is reported when all are."""
+    for path in paths:
+        with suppress(InputError):
+            if lines := read_lines(path):
+                return lines[:100]
+    return []
+
+
+def _without_flag(line: str) -> str:
+    return re.sub(r"\sdifficult$", "", line.strip(), flags=re.IGNORECASE)
+
+
+def _split(line: str, count: int) -> tuple[str, str] | None:
+    """The word, which may have spaces in it, and the `count` numbers after it; None for another kind of line."""
+    word, *numbers = line.strip().rsplit(None, count) or [""]
+    rest = " ".join(numbers)
+    has_one_more = (
+        len(parts := word.split()) > 1 and ("." in parts[-1] or parts[0].isdigit()) and NUMBERS.fullmatch(parts[-1])
+    )
+    return (word, rest) if len(numbers) == count and NUMBERS.fullmatch(rest) and not has_one_more else None
+
+
+def _numbered(line: str, count: int, words: Distinct) -> str:
+    """The line with its word's place in `words` for the word; no numbers at all if it has not that form."""
+    row = _split(line, count)
+    return f"{words[row[0]]} {row[1]}" if row else "?"

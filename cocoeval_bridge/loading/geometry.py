@@ -1,0 +1,177 @@
+"""Where the detections lie: on which images, with which column as the score, and in which frame.
+
+A wrong answer to one of the three hides the evidence for the others, so all combinations are tried, and each answer
+is then judged by the best combination that it is part of.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from itertools import product
+from typing import Any, get_args
+
+import numpy as np
+
+from cocoeval_bridge.core.boxes import BOX_FORMATS, BoxFormat
+from cocoeval_bridge.core.findings import Findings, counted
+from cocoeval_bridge.core.options import Options, ScoreColumn
+from cocoeval_bridge.core.ragged import Floats
+from cocoeval_bridge.core.written import Frame, WrittenShapes, pixel_boxes
+from cocoeval_bridge.formats.parsed import ParsedDetections, Predictions
+from cocoeval_bridge.loading.evidence import Neighbours, confident
+from cocoeval_bridge.loading.image_join import Join, Joins
+from cocoeval_bridge.loading.network_frames import FRAMES, NetworkFrame, likeliest_frame
+from cocoeval_bridge.loading.rule import Choice, Doubt, Rival, choose, lead, probable
+from cocoeval_bridge.loading.truth import Truth
+from cocoeval_bridge.tasks.base import Task
+
+SAMPLE = 2_000
+POSE = "pose"  # rows that were parsed as polygons are a box and its keypoints
+ULTRALYTICS_LETTERBOX = (
+    " Ultralytics 8.3.168 to 8.3.180 wrote text files so: give that run's predictions.json, or use a newer release."
+)
+AnyFrame = BoxFormat | NetworkFrame | str
+JOIN, COLUMN, FRAME = range(3)
+
+
+class Geometries:
+    """The readings of one run's geometry on one ground truth, with their evidence."""
+
+    def __init__(
+        self, truth: Truth, predictions: Predictions, task: Task, options: Options, findings: Findings
+    ) -> None:
+        self.truth, self.name, self.task, self.options, self.findings = truth, predictions.name, task, options, findings
+        self.joins = Joins(predictions, truth, options["image_ids"])
+        columns = [options["score_column"]] if options["score_column"] else predictions.score_columns or ["last"]
+        self.parsed: dict[ScoreColumn, ParsedDetections] = {
+            column: predictions.detections(truth.point_shape, column, findings if column == columns[0] else Findings())
+            for column in columns
+        }
+        self.usual_column: ScoreColumn = columns[0]
+        self.evidence: dict[tuple[Any, ScoreColumn, AnyFrame], Floats] = {}
+        self.in_fractions: dict[ScoreColumn, bool] = {}
+        for column in columns:
+            self._weigh(column)
+
+    def by_key(self) -> Floats:
+        """The evidence for a split: the best reading's, as a mean over each image that the predictions name."""
+        best = max(self.evidence, key=lambda reading: self.evidence[reading].sum())
+        image, count = self.truth.objects.image, len(self.truth.images) + 1  # the last stands for no image
+        means = np.bincount(image, self.evidence[best], count) / np.bincount(image, minlength=count).clip(min=1)
+        return means[self.joins.ways[best[0]].rows]
+
+    def settled(self, doubts: list[Doubt]) -> tuple[Join, ParsedDetections]:
+        """The readings that the rule takes. Repairs are reported, and `doubts` gets what remains open."""
+        join = self.joins.settled(self._evidence_for(JOIN), self.findings, doubts)
+        column = self._column(doubts)
+        parsed = self.parsed[column]
+        frame = Frame(self._box_format(column, join, doubts), self.in_fractions[column])
+        if frame != parsed.shapes.frame and parsed.shapes.frame.is_prescribed:
+            words = f"{BOX_FORMATS[frame.box_format]}, in {_unit(frame.fractions)}"
+            self.findings.add("box-format", f"{self.name}: the boxes were read as {words}.")
+        return join, replace(parsed, shapes=replace(parsed.shapes, frame=frame))
+
+    def _weigh(self, column: ScoreColumn) -> None:
+        parsed, truth = self.parsed[column], self.truth
+        is_joined = np.any([join.rows >= 0 for join in self.joins.ways.values()], axis=0)
+        parsed = parsed if is_joined.all() else parsed.where(is_joined[parsed.shapes.image])
+        rows = confident(parsed.scores, parsed.shapes.image, truth.objects, SAMPLE)
+        shapes = parsed.shapes.take(rows)
+        fractions = self.in_fractions[column] = self._are_fractions(shapes)
+        usual = self.options["box_format"] or shapes.frame.box_format
+        is_open = self.task.only_boxes and shapes.has_box.all() and not self.options["box_format"]
+        for way, box_format in product(self.joins.ways, get_args(BoxFormat) if is_open else [usual]):
+            image = self.joins.rows_to_weigh(way)[shapes.image]
+            near, sizes = Neighbours(truth.objects, image), truth.images.sizes[image]
+            framed = replace(shapes, frame=Frame(box_format, fractions)).in_pixels(sizes)
+            if not framed.has_box.all() and len(self.joins.ways) > 1:
+                framed = replace(
+                    framed,
+                    boxes=self.task.rough_extent(framed, truth.images.sizes.max(0), truth.point_count, Findings()),
+                )
+            own = self.evidence[way, column, box_format] = near.evidence(framed.boxes)
+            if box_format != usual:
+                continue
+            if network := likeliest_frame(truth, image, framed.boxes):
+                undone = near.evidence(network.undone(framed.boxes, image, truth.images.sizes))
+                if lead(undone - own) >= probable(len(own), len(FRAMES)):
+                    self.evidence[way, column, network] = undone
+            if shapes.polygons and np.ptp(shapes.polygons.lengths) == 0:
+                self.evidence[way, column, POSE] = near.evidence(pixel_boxes(shapes.boxes, shapes.frame, sizes))
+
+    def _are_fractions(self, shapes: WrittenShapes) -> bool:
+        """The unit is a fact: the two differ by hundreds of times."""
+        accepted = {"out-of-range", "boxes-look-normalised"} & set(self.options["accept"])
+        if accepted or not self.task.only_boxes or not len(shapes) or not shapes.has_box.all():
+            return shapes.frame.fractions
+        reach = np.abs(shapes.boxes).max(axis=1)
+        if shapes.frame.fractions:
+            return bool(np.median(reach) <= 3)
+        is_small = reach.max() <= 1.5 < self.truth.objects.boxes.max(initial=0)
+        return bool(is_small and (shapes.boxes % 1).any())
+
+    def _evidence_for(self, part: int, among: Callable[[Any], bool] = bool) -> Mapping[Any, Floats]:
+        """For each answer to one of the three questions, the evidence of its best combination."""
+        rising = sorted(filter(among, self.evidence), key=lambda reading: self.evidence[reading].sum())
+        best = {reading[part]: self.evidence[reading] for reading in rising}
+        return {reading[part]: best[reading[part]] for reading in filter(among, self.evidence)}
+
+    def _is_as_prescribed(self, column: ScoreColumn) -> bool:
+        frame = self.parsed[column].shapes.frame
+        return frame.is_prescribed and frame.fractions == self.in_fractions[column]
+
+    def _column(self, doubts: list[Doubt]) -> ScoreColumn:
+        usual = self.usual_column
+        keeps_default = self._is_as_prescribed(usual) or not self.parsed[usual].shapes.frame.is_prescribed
+        choice: Choice[ScoreColumn] = choose(self._evidence_for(COLUMN), usual if keeps_default else None)
+        if choice.rival:
+            rival = Rival(f"with the score {choice.rival}", {"score_column": choice.rival})
+            cause = f"{self.name}: the score could be the last column or the second."
+            remedy = f"Say `--score-column {choice.rival}` or `--score-column {choice.taken}`."
+            taken = f"with the score {choice.taken}"
+            doubts.append(Doubt("ambiguous-score-column", cause, taken, rival, remedy, choice.has_default))
+        elif choice.taken == "second" != usual:
+            rows = counted(len(self.parsed[usual].scores), "row")
+            self.findings.add("score-second", f"{rows} read as class, score and box, as the boxes show.")
+        return choice.taken
+
+    def _box_format(self, column: ScoreColumn, join: Join, doubts: list[Doubt]) -> BoxFormat:
+        shapes, fractions, sizes = self.parsed[column].shapes, self.in_fractions[column], self.truth.images.sizes
+        evidence = self._evidence_for(FRAME, lambda reading: reading[:FRAME] == (join.way, column))
+        default = self.options["box_format"] or (shapes.frame.box_format if self._is_as_prescribed(column) else None)
+        choice: Choice[Any] = choose(evidence, default, set(evidence) - set(BOX_FORMATS))
+        rival = choice.rival
+        if isinstance(rival, NetworkFrame):
+            doubt = Doubt(
+                "letterbox-coordinates",
+                f"{self.name}: the boxes are in the network's input: they fit better once {rival.words} is undone.",
+                "as written",
+                Rival("undone", {}, lambda found: replace(found, boxes=rival.undone(found.boxes, found.image, sizes))),
+                "Scale them back to each image." + ULTRALYTICS_LETTERBOX * shapes.frame.fractions,
+                on_boxes=True,
+            )
+            doubts.append(doubt)
+        elif rival == POSE:
+            image = join.rows[shapes.image]
+            boxes = pixel_boxes(shapes.boxes, shapes.frame, sizes[image])[image >= 0]
+            posed = Rival("as poses", {}, lambda found: replace(found, boxes=boxes))
+            cause = f"{self.name}: the rows fit better as a box with keypoints than as polygons."
+            remedy = "Give a data.yaml with `kpt_shape`."
+            doubts.append(Doubt("looks-like-pose", cause, "as polygons", posed, remedy, on_boxes=True))
+        elif rival:
+            is_normalised = fractions and not shapes.frame.fractions
+            code = "boxes-look-xyxy" if choice.has_default and rival == "xyxy" else "ambiguous-box-format"
+            doubt = Doubt(
+                "boxes-look-normalised" if is_normalised else code,
+                f"{self.name}: the boxes, in {_unit(fractions)}, could be {BOX_FORMATS[rival]} or "
+                f"{BOX_FORMATS[choice.taken]}.",
+                f"as {choice.taken}",
+                Rival(f"as {rival}", {"box_format": rival}),
+                f"Say `--box-format {rival}` or `--box-format {choice.taken}`.",
+                choice.has_default,
+            )
+            doubts.append(doubt)
+        return choice.taken
+
+
+def _unit(fractions: bool) -> str:
+    return "fractions of the image" if fractions else "pixels"

@@ -1,0 +1,107 @@
+"""Coordinates that were never brought back from the network's input to the image."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cocoeval_bridge.core.findings import Findings
+from cocoeval_bridge.core.ragged import Floats, Ints
+from cocoeval_bridge.core.run import Detections
+from cocoeval_bridge.loading.evidence import Neighbours, Sightings, on_some_images
+from cocoeval_bridge.loading.rule import lead, probable
+from cocoeval_bridge.loading.truth import Truth
+
+INPUT_SIZES = (
+    160, 224, 256, 300, 320, 384, 416, 448, 480, 512, 576, 608, 640, 768, 800, 832, 896, 960, 1024, 1280, 1536,
+)  # fmt: skip
+# How an image is fitted into the input: Ultralytics' rectangle, for the image alone or for a batch of all the shapes;
+# the middle of a square; a square's top left corner; stretched to a square; and fractions of a square letterbox.
+FITTINGS = ("alone", "together", "square", "corner", "stretched", "square-fractions")
+STRIDE = 32
+SAMPLE, MOST_PAIRS = 100, 2_000
+SAME_FRAME = 0.015  # a frame that moves no point by this share of the image is the image's own, with a model's bias
+
+
+@dataclass(frozen=True)
+class NetworkFrame:
+    fitting: str
+    size: int
+
+    @property
+    def words(self) -> str:
+        if self.fitting == "stretched":
+            return f"a stretch to {self.size} x {self.size} pixels"
+        return (
+            "a square letterbox" if self.fitting == "square-fractions" else f"a letterbox of about {self.size} pixels"
+        )
+
+    def undone(self, boxes: Floats, image: Ints, sizes: Ints) -> Floats:
+        """Pixel xywh boxes on `image`, a row of `sizes`, taken from this frame to the image's."""
+        gain, pad = _gain_and_pad(self.fitting, np.array([self.size]), image, sizes)
+        return _undone(boxes, gain, pad)[0]
+
+
+FRAMES = [NetworkFrame(fitting, size) for fitting in FITTINGS for size in INPUT_SIZES]
+
+
+def likeliest_frame(truth: Truth, image: Ints, boxes: Floats) -> NetworkFrame | None:
+    """The frame that puts these confident detections best on the objects, as a small sample shows."""
+    sizes, rows = truth.images.sizes, np.flatnonzero(image >= 0)
+    most = min(SAMPLE, MOST_PAIRS * len(sizes) // max(len(truth.objects), 1) + 1)
+    rows = on_some_images(rows[(sizes[image[rows]] > 0).all(axis=1)], image, most)
+    if not len(rows):
+        return None
+    near = Neighbours(truth.objects, image[rows], MOST_PAIRS * 2)
+    gain, pad, differs = _all_frames(image[rows], sizes)
+    fit = near.nearness(_undone(boxes[rows], gain, pad)).sum(axis=1) * differs
+    return FRAMES[int(fit.argmax())] if fit.max() > near.nearness(boxes[rows]).sum() else None
+
+
+def check_keypoints_frame(name: str, found: Detections, seen: Sightings, truth: Truth, findings: Findings) -> None:
+    """Ultralytics left keypoints in the letterbox for longer than boxes, so the boxes say whose each pose is."""
+    if found.keypoints is None or truth.objects.keypoints is None or not len(seen) or not truth.images.sizes.all():
+        return
+    pairs = slice(None, None, len(seen) // SAMPLE + 1)
+    rows, objects = seen.detection[pairs], seen.object[pairs]
+    points, target = found.keypoints[rows, :32, :2], truth.objects.keypoints[objects, :32]
+    labelled, reach = target[..., 2] > 0, np.maximum(truth.objects.boxes[objects, 2:].max(axis=1, keepdims=True), 1) / 2
+
+    def closeness(guess: Floats) -> Floats:
+        distance = np.hypot(guess[..., 0] - target[..., 0], guess[..., 1] - target[..., 1])
+        return ((1 - distance / reach).clip(min=0) * labelled).mean(axis=-1)
+
+    gain, pad, differs = _all_frames(found.image[rows], truth.images.sizes)
+    gained = (closeness((points - pad[:, :, None]) / gain[:, :, None]) - closeness(points)) * differs[:, None]
+    best = int(gained.sum(axis=1).argmax())
+    if lead(gained[best]) >= probable(len(rows), len(FRAMES)):
+        findings.add(
+            "letterbox-coordinates",
+            f"{name}: the keypoints fit the labels better once {FRAMES[best].words} is undone. Ultralytics 8.3.168 to "
+            "8.4.90 wrote text files so. Give that run's predictions.json, or validate with a newer release.",
+        )
+
+
+def _all_frames(image: Ints, sizes: Ints) -> tuple[Floats, Floats, Floats]:
+    """`_gain_and_pad` for all of FRAMES, and whether each differs from the image's own."""
+    parts = [_gain_and_pad(fitting, np.array(INPUT_SIZES), image, sizes) for fitting in FITTINGS]
+    gain, pad = (np.concatenate(each) for each in zip(*parts, strict=True))
+    moved = pad / np.maximum(sizes[image], 1)
+    return gain, pad, np.maximum(moved, np.abs(moved + gain - 1)).max(axis=(1, 2)) > SAME_FRAME
+
+
+def _gain_and_pad(fitting: str, inputs: Ints, image: Ints, sizes: Ints) -> tuple[Floats, Floats]:
+    """Both [inputs, N, 2]: a point of the image lies at `point * gain + pad` in the frame."""
+    own, size = np.maximum(sizes[image], 1), inputs[:, None, None] * np.ones((len(image), 2))
+    shape = own / own.max(axis=1, keepdims=True)
+    gain = size * shape / own
+    if fitting in ("corner", "stretched"):
+        return gain if fitting == "corner" else size / own, 0 * size
+    if fitting == "square-fractions":
+        return shape + 0 * size, (1 - shape) / 2 * own + 0 * size
+    held = shape if fitting == "alone" else (sizes / np.maximum(sizes.max(axis=1, keepdims=True), 1)).max(axis=0)
+    canvas = size if fitting == "square" else np.ceil(held * size / STRIDE + 0.5) * STRIDE
+    return gain, (canvas - shape * size) / 2
+
+
+def _undone(boxes: Floats, gain: Floats, pad: Floats) -> Floats:
+    return np.concatenate([(boxes[:, :2] - pad) / gain, boxes[:, 2:] / gain], axis=-1)
