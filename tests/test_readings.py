@@ -79,6 +79,7 @@ def test_a_refusal_gives_both_numbers_and_an_option_that_works(shapes):
     [
         (lambda box, size: box * np.tile(512 / size, 2), "512 x 512"),
         (lambda box, size: box * 800 / size.max(), "about 800"),
+        (lambda box, size: WRITERS["cxcywh"](*box * np.tile(640 / size, 2)), "as cxcywh once a stretch to 640"),
     ],
 )
 def test_json_in_the_networks_input_is_never_repaired(shapes, move, words):
@@ -96,6 +97,12 @@ def test_a_run_of_one_class_is_pointed_to_class_agnostic(shapes, category, cli):
     ran = cli("verify", shapes.yaml, results, "--class-agnostic", "--json", "--out", shapes.root / "out")
     assert ran.json["official"]["AP"] == pytest.approx(expected)
     assert cli("reproduce", shapes.root / "out/record.json").status == 0
+
+
+def test_with_classes_ignored_any_ids_will_do(shapes):
+    expected = cb.score(cb.load(*shapes.pair), class_agnostic=True).stats["AP"]
+    results = shapes.changed(category_id=lambda each: 1000 * each["category_id"])
+    assert cb.score(cb.load(shapes.yaml, results, class_agnostic=True)).stats["AP"] == pytest.approx(expected)
 
 
 def test_roboflows_root_is_a_fact_that_needs_no_boxes(shapes):

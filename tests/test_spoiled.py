@@ -49,6 +49,49 @@ def test_tiles_start_over_too_but_are_one_run(shapes):
     assert "appended-run" not in codes(cb.load(shapes.yaml, tiles))
 
 
+@pytest.mark.parametrize(
+    "part",
+    [lambda each: each["category_id"] == 1, lambda each: each["bbox"][0] > 100, lambda each: each["score"] > 0.3],
+)
+def test_one_run_written_in_two_parts(part):
+    truth, results = workload(images=30, detections=60)
+    results.sort(key=lambda each: (part(each), -each["score"]))
+    assert "appended-run" not in codes(cb.load(truth, results))
+
+
+def test_part_of_a_run_again(shapes):
+    results = shapes.results()
+    confident = [each for each in results if each["score"] > 0.25]
+    assert_refused("doubled-run", shapes.yaml, sorted(results + confident, key=ORDERS["by score"]))
+    assert_refused("appended-run", shapes.yaml, results + again([each for each in results if each["image_id"] < 8], 1))
+
+
+@pytest.mark.parametrize("task", ["segm", "keypoints"])
+def test_labels_without_their_boxes_as_percent_predictions(task):
+    truth, _ = workload(images=8, task=task)
+    field = {"segm": "segmentation"}.get(task, task)
+    results = [
+        {key: each[key] for key in ("image_id", "category_id", field)} | {"score": 100} for each in truth["annotations"]
+    ]
+    assert_refused("labels-as-predictions", truth, results, task=task)
+
+
+@pytest.mark.parametrize(
+    ("move", "code"),
+    [
+        (lambda points: points / [640, 480, 1], "bad-keypoints"),
+        (lambda points: points[:, [1, 0, 2]], "bad-keypoints"),
+        (lambda points: points + np.array([0, 80, 0]), "letterbox-coordinates"),
+    ],
+)
+def test_poses_in_another_frame_need_no_box_to_be_caught(move, code):
+    truth, results = workload(images=20, task="keypoints")
+    for each in results:
+        each.pop("bbox", None)
+        each["keypoints"] = move(np.reshape(each["keypoints"], (-1, 3))).ravel()
+    assert_refused(code, truth, results, task="keypoints")
+
+
 def test_an_image_listed_twice(shapes):
     twice = shapes.results() + [each for each in shapes.results() if each["image_id"] == 7]
     assert_refused("doubled-run", shapes.yaml, twice, mentions=["007.png"])

@@ -123,12 +123,15 @@ def test_rows_with_a_class_and_pixels(shapes, classes, box):
         (truth / f"{number:03d}.txt").touch()
     found = as_rows(shapes, "found", shapes.results(), stem, lambda each: [word(each), each["score"], *box(each)])
     assert cb.verify(assert_clean(truth, found)).passed
+    if isinstance(classes[0], str):
+        edit(found / "002.txt", lambda text: text + "star 0.0001 1 1 2 2\n")
+        assert_clean(truth, found, saying="extra-model-classes")
     edit(truth / "002.txt", lambda text: "disc 1 2 3\n" + text)
     assert_refused("corrupt-row", truth, found, mentions=["002.txt:1"])
 
 
 def test_few_labels_must_say_whether_they_are_corners(shapes):
-    truth = shapes.write("truth/a.txt", "cat 10 20 50 60\ncat 5 5 30 30 difficult\n").parent
+    truth = shapes.write("truth/a.txt", "cat 10 20 50 60 0\ncat 5 5 30 30 difficult\n").parent
     assert_refused("ambiguous-box-format", truth, mentions=["--gt-box-format"])
     objects = cb.load(truth, gt_box_format="xyxy").objects
     assert (objects.boxes[0].tolist(), objects.crowd.tolist()) == ([10, 20, 40, 40], [False, True])

@@ -43,8 +43,8 @@ def name_their_classes(paths: Sequence[str]) -> bool:
     return sum(bool(row and not NUMBERS.fullmatch(row[0])) for row in rows) > len(rows) / 2
 
 
-def are_class_files(paths: Sequence[str]) -> bool:
-    return all(CLASS_FILE.fullmatch(base_name(path)) for path in paths)
+def class_files(paths: Sequence[str]) -> list[str]:
+    return [path for path in paths if CLASS_FILE.fullmatch(base_name(path))]
 
 
 def parse_pixel_labels(
@@ -55,7 +55,7 @@ def parse_pixel_labels(
 
     def as_numbers(line: str) -> str:
         bare = _without_flag(line)
-        return line.strip() and f"{_numbered(bare, 4, words)} {int(bare != line.strip())}"
+        return line.strip() and f"{_numbered(bare, 4, words)} {int(line.strip()[len(bare) :].strip() not in ('', '0'))}"
 
     rows = read_rows(paths, files, findings, as_numbers, LABEL_FORM)
     boxes, difficult, category = rows.columns(1, 4), rows.column(5), rows.column(0).astype(np.int64)
@@ -90,7 +90,7 @@ class WordedPredictions:
     score_columns: Sequence[ScoreColumn] = ("second", "last")
 
     def __init__(self, folder: Path, paths: Sequence[str], findings: Findings) -> None:
-        self.name, self._by_class = f"{folder.name}/", are_class_files(paths)
+        self.name, self._by_class = f"{folder.name}/", bool(class_files(paths))
         names = [as_unicode(path[len(folder.as_posix()) + 1 :]) for path in paths]
         files, words = [self.name + name for name in names], Distinct()
         form = f"A prediction is `{'image' if self._by_class else 'class'} score left top right bottom`."
@@ -146,7 +146,11 @@ def _first_lines(paths: Sequence[str]) -> list[str]:
 
 
 def _without_flag(line: str) -> str:
-    return re.sub(r"\sdifficult$", "", line.strip(), flags=re.IGNORECASE)
+    """A label's line, less the word `difficult`, or a 0 or 1 in its place."""
+    line = line.strip()
+    if line[-2:].lstrip() in ("0", "1") and _split(line, 5):
+        return line[:-1].strip()
+    return re.sub(r"\sdifficult$", "", line, flags=re.IGNORECASE)
 
 
 def _split(line: str, count: int) -> tuple[str, str] | None:

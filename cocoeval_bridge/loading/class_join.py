@@ -20,6 +20,10 @@ from cocoeval_bridge.loading.truth import Truth
 UNUSED_BY_COCO = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83, 91)
 COCO91 = [each for each in range(1, 91) if each not in UNUSED_BY_COCO]
 UNKNOWN, NOT_LABELLED, UNUSED = -1, -2, -3  # in place of a class row
+REMEDIES = (  # for an unknown id, and an unknown name
+    "Check `--category-ids`; for a model with other classes give `--pred-names`.",
+    "Spell it as the labels do, or add it to their class list.",
+)
 WORDING = {
     "as-written": "the ground truth's own ids",
     "zero-based": "the class index",
@@ -44,21 +48,36 @@ def join_classes(
     usual = "zero-based" if usual == "after-root" and usual not in readings else usual
     choice = _numbering(readings, usual if usual in readings else None, said, true, truth, options)
 
-    labels, rival = readings[choice.taken], choice.rival
-    doubt = one_class_doubt(name, labels, seen, truth) or order_doubt(name, labels[said], true, truth)
-    if rival and (readings[rival] == UNKNOWN).any():
-        # Another class order can look like another numbering, but then the ids that this lacks sit on objects too.
-        if not (doubt and (readings[rival][said] == UNKNOWN).any()) and not options["class_agnostic"]:
-            choice, labels, doubt = Choice(rival), readings[rival], None
-    elif rival and not (doubt and doubt.code == "one-class-run"):
+    fitting = sorted((each for each in readings if UNKNOWN not in readings[each]), key=lambda each: each != usual)
+    # Another class order can look like another numbering, but then the ids that this one lacks sit on objects too.
+    is_open = fitting and not options["category_ids"] and choice.taken != "named"
+    if (
+        is_open
+        and UNKNOWN in readings[choice.taken][said]
+        and order_doubt(name, readings[fitting[0]][said], true, truth)
+    ):
+        choice = Choice(fitting[0])
+    labels, rival = readings[choice.taken].copy(), choice.rival
+    if options["class_agnostic"] and UNKNOWN in labels and "unknown-class" not in options["accept"]:
+        findings.add("category-map", f"{name} has categories that the labels lack. With classes ignored, they count.")
+        labels[labels == UNKNOWN] = 0
+    elif choice.taken == "named":
+        # Labels that list no classes lack those that have no object. A misspelling sits on a class that none finds.
+        misspelt = said[~np.isin(true, labels)]
+        labels[(labels == UNKNOWN) & ~np.isin(np.arange(len(labels)), misspelt)] = NOT_LABELLED
+
+    doubt = one_class_doubt(name, labels, seen, truth)
+    if rival and not doubt:
+        strays = UNKNOWN in readings[rival]
         doubt = Doubt(
             "ambiguous-category-map",
             f"{name}: its category ids ({listed(used)}) could be {WORDING[rival]} or {WORDING[choice.taken]}.",
             f"as {choice.taken}",
-            Rival(f"as {rival}", {"category_ids": rival}),
-            f"Say `--category-ids {rival}` or `--category-ids {choice.taken}`.",
+            Rival(f"as {rival}", {"category_ids": rival, "accept": ["unknown-class"] * strays}),
+            f"Say `--category-ids {choice.taken}`, or `--category-ids {rival}`{' with `--accept unknown-class`' * strays}.",
             choice.has_default,
         )
+    doubt = doubt or order_doubt(name, labels[said], true, truth)
     doubts += [doubt] if doubt else []
 
     shown = np.array(
@@ -69,8 +88,8 @@ def join_classes(
         np.flatnonzero((labels == UNKNOWN)[index]) if UNKNOWN in labels else index[:0],
         placed.place,
         f"read as {WORDING[choice.taken]}, category {listed(shown[labels == UNKNOWN])} is none of the labels' "
-        f"{counted(len(truth.classes), 'class')}. Check `--category-ids`; for a model with other classes give "
-        "`--pred-names`.",
+        f"{counted(len(truth.classes), 'class')}. {REMEDIES[choice.taken == 'named']} "
+        "With `--class-agnostic`, classes do not matter.",
     )
     if UNUSED in labels:
         message = f"COCO does not use category {listed(used[labels == UNUSED])}; those detections were left out."
@@ -106,11 +125,14 @@ def _numbering(
     choice = choose({name: each for name, each in evidence.items() if name not in ruled_out}, default)
     strongest = max(ruled_out, key=lambda name: evidence[name].sum(), default=None)
     if strongest and lead(evidence[strongest] - evidence[choice.taken]) >= DECISIVE:  # then its stray ids are the fault
-        return Choice(choice.taken, strongest)
+        return Choice(strongest)
     if usual not in ruled_out or usual is None or not (readings[usual] >= 0).any():
         return choice
     # To fit the range is too little to leave the format's own reading for: the stray ids may be the fault.
-    return choice if lead(evidence[choice.taken] - evidence[usual]) >= PROBABLE else Choice(usual)
+    if lead(evidence[choice.taken] - evidence[usual]) >= PROBABLE:
+        return choice
+    is_better = evidence[choice.taken].sum() > evidence[usual].sum()
+    return Choice(choice.taken, usual, has_default=False) if is_better else Choice(usual)
 
 
 def _is_suspect(labels: Ints, name: str, truth: Truth) -> bool:

@@ -1,12 +1,14 @@
 """What the boxes themselves say about a reading: confident detections lie on objects, and name their classes."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cocoeval_bridge.core.boxes import overlap_ratio, shared_length
 from cocoeval_bridge.core.ragged import Floats, Ints, expand, group_starts, offsets_of
-from cocoeval_bridge.core.run import Detections, Objects
+from cocoeval_bridge.core.run import Detections, Objects, Shapes
 from cocoeval_bridge.loading.truth import Truth
 
 MOST_PAIRS = 300_000
@@ -36,31 +38,39 @@ def on_some_images(rows: Ints, image: Ints, most: int, thinned: bool = True) -> 
 class Neighbours:
     """Detections on `image` (-1 for none), each paired with every object of any class on its image."""
 
-    def __init__(self, objects: Objects, image: Ints, most_pairs: int = MOST_PAIRS) -> None:
+    def __init__(self, objects: Shapes, image: Ints, most_pairs: int = MOST_PAIRS) -> None:
         by_image = np.argsort(image, kind="stable")
         offsets = offsets_of(np.bincount(image + 1, minlength=objects.image.max(initial=0) + 2))[1:]
         counts = np.diff(offsets)[objects.image]
         self.objects = np.flatnonzero(counts)  # those that have a detection on their image
         self.objects = self.objects[:: int(counts.sum()) // most_pairs + 1]
-        owner, place = expand(offsets[objects.image[self.objects]], counts[self.objects])
-        self.object, self.detection = self.objects[owner], by_image[place]  # of each pair
-        self._starts, self._boxes, self._total = group_starts(owner), objects.boxes.T, len(objects)
+        self._owner, place = expand(offsets[objects.image[self.objects]], counts[self.objects])
+        self.object, self.detection = self.objects[self._owner], by_image[place]  # of each pair
+        self._starts, self._total = offsets_of(counts[self.objects])[:-1], len(objects)
+        self._boxes = objects.boxes.take(self.objects, axis=0).T.copy()
 
     def overlap(self, boxes: Floats) -> Floats:
         """Each pair's IoU, [..., pairs], from the detections' pixel xywh `boxes` [..., N, 4]."""
-        own = [boxes[..., column].take(self.detection, axis=-1) for column in range(4)]
-        other = [column.take(self.object) for column in self._boxes]
-        across, down = (
-            shared_length((own[axis], own[axis] + own[axis + 2]), (other[axis], other[axis] + other[axis + 2]), np)
-            for axis in (0, 1)
-        )
-        return overlap_ratio(across * down, np.abs(own[2] * own[3]), np.abs(other[2] * other[3]), np)
+        own, other = np.moveaxis(boxes, -1, 0), self._boxes
+
+        def shared(axis: int, detection: Ints, objects: Ints) -> Floats:
+            first = own[axis].take(detection, axis=-1), (own[axis] + own[axis + 2]).take(detection, axis=-1)
+            return shared_length(first, (other[axis].take(objects), (other[axis] + other[axis + 2]).take(objects)), np)
+
+        overlap = shared(0, self.detection, self._owner)
+        pairs = np.flatnonzero(overlap if overlap.ndim == 1 else overlap.any(axis=0))  # most drop out on one axis
+        detection, objects = self.detection[pairs], self._owner[pairs]
+        areas = np.abs(own[2] * own[3]).take(detection, axis=-1), np.abs(other[2] * other[3]).take(objects)
+        overlap[..., pairs] = overlap_ratio(overlap[..., pairs] * shared(1, detection, objects), *areas, np)
+        return overlap
+
+    def best(self, values: NDArray[Any]) -> NDArray[Any]:
+        """For each of `self.objects`, the highest of its pairs' values [..., pairs]."""
+        return np.maximum.reduceat(values, self._starts, axis=-1) if len(self._starts) else values
 
     def nearness(self, boxes: Floats) -> Floats:
         """For each of `self.objects`, how far its best IoU lies above NEAR."""
-        overlap = self.overlap(boxes)
-        best = np.maximum.reduceat(overlap, self._starts, axis=-1) if len(self._starts) else overlap
-        return (best - NEAR).clip(min=0)
+        return (self.best(self.overlap(boxes)) - NEAR).clip(min=0)
 
     def evidence(self, boxes: Floats) -> Floats:
         """`nearness` for all objects, which is the evidence for a reading of the geometry."""

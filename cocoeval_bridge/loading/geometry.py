@@ -4,9 +4,8 @@ A wrong answer to one of the three hides the evidence for the others, so all com
 is then judged by the best combination that it is part of.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from itertools import product
 from typing import Any, get_args
 
 import numpy as np
@@ -14,9 +13,10 @@ import numpy as np
 from cocoeval_bridge.core.boxes import BOX_FORMATS, BoxFormat
 from cocoeval_bridge.core.findings import Findings, counted
 from cocoeval_bridge.core.options import Options, ScoreColumn
-from cocoeval_bridge.core.ragged import Floats
+from cocoeval_bridge.core.ragged import Floats, Ints
 from cocoeval_bridge.core.written import Frame, WrittenShapes, pixel_boxes
 from cocoeval_bridge.formats.parsed import ParsedDetections, Predictions
+from cocoeval_bridge.formats.pixel_rows import PIXEL_ROWS
 from cocoeval_bridge.loading.evidence import Neighbours, confident
 from cocoeval_bridge.loading.image_join import Join, Joins
 from cocoeval_bridge.loading.network_frames import FRAMES, NetworkFrame, likeliest_frame
@@ -24,7 +24,8 @@ from cocoeval_bridge.loading.rule import Choice, Doubt, Rival, choose, lead, pro
 from cocoeval_bridge.loading.truth import Truth
 from cocoeval_bridge.tasks.base import Task
 
-SAMPLE = 2_000
+SAMPLE = 1_000
+WELL_FOUND = 0.3  # of evidence, which is an IoU of 0.6
 POSE = "pose"  # rows that were parsed as polygons are a box and its keypoints
 ULTRALYTICS_LETTERBOX = (
     " Ultralytics 8.3.168 to 8.3.180 wrote text files so: give that run's predictions.json, or use a newer release."
@@ -79,24 +80,29 @@ class Geometries:
         fractions = self.in_fractions[column] = self._are_fractions(shapes)
         usual = self.options["box_format"] or shapes.frame.box_format
         is_open = self.task.only_boxes and shapes.has_box.all() and not self.options["box_format"]
-        for way, box_format in product(self.joins.ways, get_args(BoxFormat) if is_open else [usual]):
+        for way in self.joins.ways:
             image = self.joins.rows_to_weigh(way)[shapes.image]
             near, sizes = Neighbours(truth.objects, image), truth.images.sizes[image]
-            framed = replace(shapes, frame=Frame(box_format, fractions)).in_pixels(sizes)
-            if not framed.has_box.all() and len(self.joins.ways) > 1:
-                framed = replace(
-                    framed,
-                    boxes=self.task.rough_extent(framed, truth.images.sizes.max(0), truth.point_count, Findings()),
-                )
-            own = self.evidence[way, column, box_format] = near.evidence(framed.boxes)
-            if box_format != usual:
-                continue
-            if network := likeliest_frame(truth, image, framed.boxes):
-                undone = near.evidence(network.undone(framed.boxes, image, truth.images.sizes))
-                if lead(undone - own) >= probable(len(own), len(FRAMES)):
-                    self.evidence[way, column, network] = undone
+            formats = get_args(BoxFormat) if is_open else [usual]
+            boxes = {each: self._boxes(replace(shapes, frame=Frame(each, fractions)), sizes) for each in formats}
+            found: dict[AnyFrame, Floats] = {each: near.evidence(boxes[each]) for each in formats}
+            if self.task.only_boxes or fractions:  # masks and poses in JSON do not depend on their `bbox`
+                # The search is slow, and a run that mostly fits cannot have both another format and another frame.
+                fits = (found[usual][near.objects] > WELL_FOUND).sum() > len(near.objects) / 3
+                for each in [usual] if fits else formats:
+                    if network := likeliest_frame(truth, image, boxes[each]):
+                        undone = near.evidence(network.undone(boxes[each], image, truth.images.sizes))
+                        if lead(undone - found[usual]) >= probable(len(undone), len(FRAMES)):
+                            found[replace(network, box_format=each if is_open else None)] = undone
             if shapes.polygons and np.ptp(shapes.polygons.lengths) == 0:
-                self.evidence[way, column, POSE] = near.evidence(pixel_boxes(shapes.boxes, shapes.frame, sizes))
+                found[POSE] = near.evidence(pixel_boxes(shapes.boxes, shapes.frame, sizes))
+            self.evidence |= {(way, column, frame): each for frame, each in found.items()}
+
+    def _boxes(self, shapes: WrittenShapes, sizes: Ints) -> Floats:
+        shapes, truth = shapes.in_pixels(sizes), self.truth
+        if shapes.has_box.all() or len(self.joins.ways) == 1:  # with one join there is nothing to weigh them for
+            return shapes.boxes
+        return self.task.rough_extent(shapes, truth.images.sizes.max(axis=0), truth.point_count, Findings())
 
     def _are_fractions(self, shapes: WrittenShapes) -> bool:
         """The unit is a fact: the two differ by hundreds of times."""
@@ -106,14 +112,18 @@ class Geometries:
         reach = np.abs(shapes.boxes).max(axis=1)
         if shapes.frame.fractions:
             return bool(np.median(reach) <= 3)
-        is_small = reach.max() <= 1.5 < self.truth.objects.boxes.max(initial=0)
+        is_small = np.median(reach) <= 1.5 < self.truth.objects.boxes.max(initial=0)
         return bool(is_small and (shapes.boxes % 1).any())
 
-    def _evidence_for(self, part: int, among: Callable[[Any], bool] = bool) -> Mapping[Any, Floats]:
-        """For each answer to one of the three questions, the evidence of its best combination."""
-        rising = sorted(filter(among, self.evidence), key=lambda reading: self.evidence[reading].sum())
-        best = {reading[part]: self.evidence[reading] for reading in rising}
-        return {reading[part]: best[reading[part]] for reading in filter(among, self.evidence)}
+    def _evidence_for(self, part: int, given: tuple[Any, ...] = ()) -> Mapping[Any, Floats]:
+        """For each answer to one of the three questions, the evidence of its best combination that starts with `given`."""
+        best: dict[Any, Floats] = {}
+        for reading, found in self.evidence.items():
+            if reading[: len(given)] == given and (
+                reading[part] not in best or found.sum() > best[reading[part]].sum()
+            ):
+                best[reading[part]] = found
+        return best
 
     def _is_as_prescribed(self, column: ScoreColumn) -> bool:
         frame = self.parsed[column].shapes.frame
@@ -136,16 +146,21 @@ class Geometries:
 
     def _box_format(self, column: ScoreColumn, join: Join, doubts: list[Doubt]) -> BoxFormat:
         shapes, fractions, sizes = self.parsed[column].shapes, self.in_fractions[column], self.truth.images.sizes
-        evidence = self._evidence_for(FRAME, lambda reading: reading[:FRAME] == (join.way, column))
+        evidence = self._evidence_for(FRAME, (join.way, column))
         default = self.options["box_format"] or (shapes.frame.box_format if self._is_as_prescribed(column) else None)
         choice: Choice[Any] = choose(evidence, default, set(evidence) - set(BOX_FORMATS))
         rival = choice.rival
         if isinstance(rival, NetworkFrame):
+            layout = f" as {rival.box_format}" if rival.box_format not in (None, choice.taken) else ""
             doubt = Doubt(
                 "letterbox-coordinates",
-                f"{self.name}: the boxes are in the network's input: they fit better once {rival.words} is undone.",
+                f"{self.name}: the boxes are in the network's input: they fit better{layout} once {rival.words} is undone.",
                 "as written",
-                Rival("undone", {}, lambda found: replace(found, boxes=rival.undone(found.boxes, found.image, sizes))),
+                Rival(
+                    "undone",
+                    {"box_format": rival.box_format},
+                    lambda found: replace(found, boxes=rival.undone(found.boxes, found.image, sizes)),
+                ),
                 "Scale them back to each image." + ULTRALYTICS_LETTERBOX * shapes.frame.fractions,
                 on_boxes=True,
             )
@@ -166,7 +181,8 @@ class Geometries:
                 f"{BOX_FORMATS[choice.taken]}.",
                 f"as {choice.taken}",
                 Rival(f"as {rival}", {"box_format": rival}),
-                f"Say `--box-format {rival}` or `--box-format {choice.taken}`.",
+                f"Say `--box-format {rival}` or `--box-format {choice.taken}`."
+                + " If neither AP is right, check `--gt-box-format`." * (self.truth.format is PIXEL_ROWS),
                 choice.has_default,
             )
             doubts.append(doubt)

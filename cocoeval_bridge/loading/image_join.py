@@ -75,7 +75,8 @@ def _shared_tail(first: str, second: str) -> int:
 
 
 def fits_by_id(ids: Sequence[WrittenId], written: Iterable[WrittenId | None]) -> Fits:
-    exact, loose = _grouped(ids), _grouped(map(plain_id, ids))
+    exact = _grouped(ids)
+    loose = exact if set(map(type, ids)) == {int} else _grouped(map(plain_id, ids))
     return [[] if each is None else exact.get(each) or loose.get(plain_id(each), []) for each in written]
 
 

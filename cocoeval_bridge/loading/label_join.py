@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -61,7 +61,7 @@ def annotation_ids(parsed: ParsedTruth, findings: Findings) -> Ints | None:
     if 0 in distinct:
         message = "an annotation has id 0, and pycocotools counts a match to it as a false positive."
         findings.add("annotation-id-zero", f"{parsed.name}: {message} Annotations were numbered from 1.")
-    if len(distinct) < len(ids) or not all(isinstance(key, int) and key >= 0 for key in distinct):
+    if len(distinct) < len(ids) or set(map(type, ids)) - {int} or min(cast(set[int], distinct), default=0) < 0:
         message = "annotation ids repeat, are missing or are not positive numbers, and pycocotools goes by id."
         findings.add("annotation-ids", f"{parsed.name}: {message} Annotations were numbered from 1.")
         return None

@@ -113,14 +113,12 @@ class Layout:
             # Roboflow writes `../valid/images` for a folder that lies beside the YAML.
             return root and first_child(root, written, re.sub(r"^\.\.[/\\]", "", written))
 
-        # With no `path`, Ultralytics starts from the YAML, and YOLOv5 from its own folder, which has the YAML in data/.
         working = self.working_folder.path
-        bases = (
-            [working, self.folder / "datasets", self.folder.parent, *_trainer_folders()]
-            if self.root
-            else [self.folder.parent, working]
-        )
-        bases = [self.folder, *(bases if self.root or (self.settings and not found_under(self.folder)) else ())]
+        bases = [self.folder]
+        if self.root:
+            bases += [working, self.folder / "datasets", self.folder.parent, *_trainer_folders()]
+        elif self.settings and not found_under(self.folder):  # YOLOv5 starts from its own folder, above the YAML's
+            bases += [self.folder.parent, working]
         found = [(base, absolute(place)) for base in bases if (place := found_under(base))]
         if len({os.path.realpath(place) for _, place in found}) > 1:
             found = self._one_data_set(split, found, findings)

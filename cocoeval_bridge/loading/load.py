@@ -39,7 +39,7 @@ from cocoeval_bridge.loading.truth import Truth, checked_truth
 from cocoeval_bridge.tasks import BOXES, TASKS
 
 PREDICTION_OPTIONS = ("pred_names", "category_ids", "image_ids", "score_column", "box_format")
-CLASS_DOUBTS = ("ambiguous-category-map", "class-order", "one-class-run")
+ABOUT_CLASSES = ("ambiguous-category-map", "category-map", "class-order", "one-class-run")
 SAMPLE = 20_000  # detections that the classes are judged by
 Scorer = Callable[[Run], float | None]  # gives a run's AP; loading itself knows nothing of the engine
 
@@ -67,10 +67,11 @@ class Loader:
             rival = Loader(options, self.working_folder.path)._read(ground_truth, results, doubt.rival.altered)
             return _pooled(rival) if rival and options["class_agnostic"] else rival
 
-        if run and self.options["class_agnostic"] and any(doubt.code in CLASS_DOUBTS for doubt in self.doubts):
-            run = _pooled(run)  # its classes are not to be trusted, so that no later step can use them
         if self.options["class_agnostic"]:
-            self.doubts = [doubt for doubt in self.doubts if doubt.code not in CLASS_DOUBTS]
+            codes = [doubt.code for doubt in self.doubts] + [each.code for each in self.findings.items]
+            if run and set(codes) & set(ABOUT_CLASSES):
+                run = _pooled(run)  # so that no later step can use classes that are not to be trusted
+            self.doubts = [doubt for doubt in self.doubts if doubt.code not in ABOUT_CLASSES]
         self._refuse_worst_doubt(run, under, scorer)
         if run and not self.findings.refused:
             name = self.predictions_name
@@ -162,7 +163,7 @@ class Loader:
         if not findings.refused and not self.doubts:
             if task.only_boxes:
                 check_overlap(predictions.name, seen, truth, findings)
-            check_keypoints_frame(predictions.name, found, seen.best_for_each_object(found.scores), truth, findings)
+            check_keypoints_frame(predictions.name, found, truth, findings)
         label, category_map, wording = join_classes(predictions, placed, truth, seen, options, findings, self.doubts)
         sigmas, methods = task.sigmas(truth.sigmas, truth.point_count, truth.format.has_areas, options, findings)
         findings.stop_if_refused()

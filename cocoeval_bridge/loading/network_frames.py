@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cocoeval_bridge.core.boxes import BoxFormat
 from cocoeval_bridge.core.findings import Findings
 from cocoeval_bridge.core.ragged import Floats, Ints
 from cocoeval_bridge.core.run import Detections
-from cocoeval_bridge.loading.evidence import Neighbours, Sightings, on_some_images
+from cocoeval_bridge.loading.evidence import Neighbours, confident, on_some_images
 from cocoeval_bridge.loading.rule import lead, probable
 from cocoeval_bridge.loading.truth import Truth
 
@@ -18,7 +19,7 @@ INPUT_SIZES = (
 # the middle of a square; a square's top left corner; stretched to a square; and fractions of a square letterbox.
 FITTINGS = ("alone", "together", "square", "corner", "stretched", "square-fractions")
 STRIDE = 32
-SAMPLE, MOST_PAIRS = 100, 2_000
+SAMPLE, MOST_PAIRS = 60, 400  # detections, and their pairs with objects, on which all the frames are tried
 SAME_FRAME = 0.015  # a frame that moves no point by this share of the image is the image's own, with a model's bias
 
 
@@ -26,6 +27,7 @@ SAME_FRAME = 0.015  # a frame that moves no point by this share of the image is 
 class NetworkFrame:
     fitting: str
     size: int
+    box_format: BoxFormat | None = None  # where that was open too
 
     @property
     def words(self) -> str:
@@ -57,28 +59,38 @@ def likeliest_frame(truth: Truth, image: Ints, boxes: Floats) -> NetworkFrame | 
     return FRAMES[int(fit.argmax())] if fit.max() > near.nearness(boxes[rows]).sum() else None
 
 
-def check_keypoints_frame(name: str, found: Detections, seen: Sightings, truth: Truth, findings: Findings) -> None:
-    """Ultralytics left keypoints in the letterbox for longer than boxes, so the boxes say whose each pose is."""
-    if found.keypoints is None or truth.objects.keypoints is None or not len(seen) or not truth.images.sizes.all():
+def check_keypoints_frame(name: str, found: Detections, truth: Truth, findings: Findings) -> None:
+    """Keypoints are weighed for themselves: a result may have no box, or one in another frame than its points."""
+    objects, sizes = truth.objects, truth.images.sizes
+    if found.keypoints is None or objects.keypoints is None or not sizes.all():
         return
-    pairs = slice(None, None, len(seen) // SAMPLE + 1)
-    rows, objects = seen.detection[pairs], seen.object[pairs]
-    points, target = found.keypoints[rows, :32, :2], truth.objects.keypoints[objects, :32]
-    labelled, reach = target[..., 2] > 0, np.maximum(truth.objects.boxes[objects, 2:].max(axis=1, keepdims=True), 1) / 2
+    rows = confident(found.scores, found.image, objects, SAMPLE)
+    near = Neighbours(objects, found.image[rows], MOST_PAIRS // 2)
+    if not len(near.object):
+        return
+    rows, some = rows[near.detection], slice(None, None, found.keypoints.shape[1] // 10 + 1)
+    points, target = found.keypoints[rows, some, :2], objects.keypoints[near.object, some]
+    reach = np.maximum(objects.boxes[near.object, 2:].max(axis=1, keepdims=True), 1) / 2
 
-    def closeness(guess: Floats) -> Floats:
-        distance = np.hypot(guess[..., 0] - target[..., 0], guess[..., 1] - target[..., 1])
-        return ((1 - distance / reach).clip(min=0) * labelled).mean(axis=-1)
+    def gain_over_written(guess: Floats) -> Floats:
+        def closeness(each: Floats) -> Floats:
+            distance = np.sqrt((each[..., 0] - target[..., 0]) ** 2 + (each[..., 1] - target[..., 1]) ** 2)
+            return near.best(((1 - distance / reach).clip(min=0) * (target[..., 2] > 0)).mean(axis=-1))
 
-    gain, pad, differs = _all_frames(found.image[rows], truth.images.sizes)
-    gained = (closeness((points - pad[:, :, None]) / gain[:, :, None]) - closeness(points)) * differs[:, None]
-    best = int(gained.sum(axis=1).argmax())
-    if lead(gained[best]) >= probable(len(rows), len(FRAMES)):
-        findings.add(
-            "letterbox-coordinates",
-            f"{name}: the keypoints fit the labels better once {FRAMES[best].words} is undone. Ultralytics 8.3.168 to "
-            "8.4.90 wrote text files so. Give that run's predictions.json, or validate with a newer release.",
-        )
+        return closeness(guess) - closeness(points)
+
+    gain, pad, differs = _all_frames(found.image[rows], sizes)
+    framed = gain_over_written((points - pad[:, :, None]) / gain[:, :, None]) * differs[:, None]
+    best = int(framed.sum(axis=1).argmax())
+    in_network = f"once {FRAMES[best].words} is undone, as in the text files of Ultralytics 8.3.168 to 8.4.90"
+    rivals = [
+        (framed[best], "letterbox-coordinates", in_network),
+        (gain_over_written(points * sizes[found.image[rows], None]), "bad-keypoints", "as fractions of the image"),
+        (gain_over_written(points[..., ::-1]), "bad-keypoints", "with y first"),
+    ]
+    gained, code, words = max(rivals, key=lambda rival: rival[0].sum())
+    if lead(gained) >= probable(len(gained), len(FRAMES)) and gained.mean() > 0.01:
+        findings.add(code, f"{name}: the keypoints fit the labels better {words}. Write x and y in the image's pixels.")
 
 
 def _all_frames(image: Ints, sizes: Ints) -> tuple[Floats, Floats, Floats]:

@@ -80,6 +80,8 @@ def make(seed, task="bbox"):
         "categories": [{"id": each, "name": f"c{each}", "keypoints": [""] * point_count} for each in category_ids],
         "annotations": annotations,
     }
+    if len(labels := truth["annotations"]) > 1 and not any(each["area"] for each in labels):
+        labels[0]["area"] = 1.0  # areas that are all 0 are placeholders, which loading would rightly replace
     loading = {"task": task, **AS_WRITTEN} | ({"box_format": "xywh"} if task == "bbox" else {})
     if task == "keypoints" and point_count != 17:
         loading["sigmas"] = rng.uniform(0.02, 0.2, point_count).tolist()

@@ -6,7 +6,7 @@ import struct
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import msgspec
@@ -121,10 +121,13 @@ def _has_root(categories: Sequence[Category]) -> bool:
 
 
 def _numbers(annotations: Sequence[Any], name: str, place: Place, findings: Findings) -> Floats:
-    values = [math.nan if each is None else each for each in map(operator.attrgetter(name), annotations)]
+    values = list(map(operator.attrgetter(name), annotations))
+    if values.count(None) == len(values):
+        return np.full(len(values), np.nan)
+    values = [math.nan if each is None else each for each in values]
     try:
         numbers = np.frombuffer(packed(values)).copy()
-        odd = (numbers % 1 > 0) if name == "iscrowd" and not np.isinf(numbers).any() else np.zeros(0, bool)
+        odd = (np.floor(numbers) < numbers) if name == "iscrowd" else np.zeros(0, bool)
     except struct.error:  # text, or a whole number beyond float64
         numbers = np.array([_spelled(each, f"{place(row)}: `{name}`") for row, each in enumerate(values)])
         odd = np.array([isinstance(each, str) for each in values])
@@ -154,7 +157,7 @@ class _Geometry:
 
     def any_with(self, task: Task) -> bool:
         values = map(operator.attrgetter(task.json_field), self._annotations)
-        return not all(each is None or self._data.is_blank(each) for each in values)
+        return not all(map(self._data.is_blank, filter(partial(operator.is_not, None), values)))
 
     def rows_with(self, task: Task, rows: Ints) -> Bools:
         return np.array([not self._data.is_blank(each) for each in self._deferred(task, rows)], bool)
