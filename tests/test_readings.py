@@ -44,7 +44,7 @@ def test_the_lead_is_the_root_of_a_unanimous_count():
     ],
 )
 def test_the_decision(rival, default, never_taken, expected):
-    assert choose({"usual": found(0), "rival": found(rival)}, default, never_taken) == expected
+    assert choose({"usual": found(20), "rival": found(20 + rival)}, default, never_taken) == expected
 
 
 @pytest.mark.parametrize("unit", ["pixels", "fractions"])
@@ -79,6 +79,7 @@ def test_a_refusal_gives_both_numbers_and_an_option_that_works(shapes):
     [
         (lambda box, size: box * np.tile(512 / size, 2), "512 x 512"),
         (lambda box, size: box * 800 / size.max(), "about 800"),
+        (lambda box, size: box * np.tile([640, 384] / size, 2), "5:3 at a width of 640"),
         (lambda box, size: WRITERS["cxcywh"](*box * np.tile(640 / size, 2)), "as cxcywh once a stretch to 640"),
     ],
 )
@@ -101,7 +102,7 @@ def test_a_run_of_one_class_is_pointed_to_class_agnostic(shapes, category, cli):
 
 def test_with_classes_ignored_any_ids_will_do(shapes):
     expected = cb.score(cb.load(*shapes.pair), class_agnostic=True).stats["AP"]
-    results = shapes.changed(category_id=lambda each: 1000 * each["category_id"])
+    results = shapes.changed(category_id=lambda each: 1000 * each["category_id"] - 999)
     assert cb.score(cb.load(shapes.yaml, results, class_agnostic=True)).stats["AP"] == pytest.approx(expected)
 
 

@@ -40,8 +40,8 @@ def join_classes(
 ) -> tuple[Ints, dict[int, int], str]:  # fmt: skip
     """Each detection's class row (negative: leave it out), the map from written ids, and the reading in words."""
     name, found = predictions.name, placed.detections
-    used, index = _distinct_ids(found.label)
-    readings = _readings(used, np.bincount(index, minlength=len(used)), predictions, truth, options, findings)
+    used, index, counts = _distinct_ids(found.label)
+    readings = _readings(used, counts, predictions, truth, options, findings)
     best = seen.best_for_each_object(found.scores)
     said, true = index[best.detection], truth.objects.label[best.object]
     usual = "after-root" if truth.has_root and predictions.numbering == "zero-based" else predictions.numbering
@@ -69,12 +69,13 @@ def join_classes(
     doubt = one_class_doubt(name, labels, seen, truth)
     if rival and not doubt:
         strays = UNKNOWN in readings[rival]
+        follow = f"`--category-ids {rival}`" + " with `--accept unknown-class`" * strays
         doubt = Doubt(
             "ambiguous-category-map",
             f"{name}: its category ids ({listed(used)}) could be {WORDING[rival]} or {WORDING[choice.taken]}.",
             f"as {choice.taken}",
             Rival(f"as {rival}", {"category_ids": rival, "accept": ["unknown-class"] * strays}),
-            f"Say `--category-ids {choice.taken}`, or `--category-ids {rival}`{' with `--accept unknown-class`' * strays}.",
+            f"Say `--category-ids {choice.taken}`, or {follow}.",
             choice.has_default,
         )
     doubt = doubt or order_doubt(name, labels[said], true, truth)
@@ -97,7 +98,7 @@ def join_classes(
     if NOT_LABELLED in labels and choice.taken == "named":
         message = f"the labels have no {listed(shown[labels == NOT_LABELLED])}; those detections were left out."
         findings.add("extra-model-classes", f"{name}: {message}")
-    is_repair = usual in readings and not np.array_equal(labels, readings[usual])
+    is_repair = usual in readings and not np.array_equal(readings[choice.taken], readings[usual])
     if is_repair and not findings.refused and not choice.rival:
         message = f"its category ids were read as {WORDING[choice.taken]}, not as {WORDING[usual]}."
         findings.add("category-map", f"{name}: {message}")
@@ -142,11 +143,11 @@ def _is_suspect(labels: Ints, name: str, truth: Truth) -> bool:
     return may_have_root or UNUSED in labels or not is_occupied[labels[labels >= 0]].any()
 
 
-def _distinct_ids(ids: Ints) -> tuple[Ints, Ints]:
+def _distinct_ids(ids: Ints) -> tuple[Ints, Ints, Ints]:
     if len(ids) and ids.min() >= 0 and ids.max() < 1_000_000:  # counting beats sorting
-        present = np.bincount(ids) > 0
-        return np.flatnonzero(present), (np.cumsum(present) - 1)[ids]
-    return np.unique(ids, return_inverse=True)
+        present = (counts := np.bincount(ids)) > 0
+        return np.flatnonzero(present), (np.cumsum(present) - 1).take(ids), counts[present]
+    return np.unique(ids, return_inverse=True, return_counts=True)
 
 
 def _readings(

@@ -31,7 +31,8 @@ def order_doubt(name: str, said: Ints, true: Ints, truth: Truth) -> Doubt | None
     gained = agreement(order[said], true, truth) - agreement(said, true, truth)
     finds_but_misnames = not are_mostly_right and len(true) > len(truth.objects) / 2 and lead(gained) >= DECISIVE
     gained[first[moves]] = 0  # it took one object to think of each move, so that one is no evidence for it
-    if not finds_but_misnames and lead(gained) < probable(len(true), len(np.unique(true))):
+    rivals = 1 if are_mostly_right else len(np.unique(true))  # chance makes lone moves, but hardly linked ones
+    if not finds_but_misnames and lead(gained) < probable(len(true), rivals):
         return None
     worst = np.flatnonzero(moves)[np.argsort(-together[moves], kind="stable")]
     cases = [f"{together[pair]:,} of {names[source[pair]]!r} on {names[target[pair]]!r}" for pair in worst]

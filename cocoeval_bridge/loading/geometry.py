@@ -24,7 +24,7 @@ from cocoeval_bridge.loading.rule import Choice, Doubt, Rival, choose, lead, pro
 from cocoeval_bridge.loading.truth import Truth
 from cocoeval_bridge.tasks.base import Task
 
-SAMPLE = 1_000
+SAMPLE, MOST_PAIRS = 1_000, 60_000  # detections, and their pairs with objects
 WELL_FOUND = 0.3  # of evidence, which is an IoU of 0.6
 POSE = "pose"  # rows that were parsed as polygons are a box and its keypoints
 ULTRALYTICS_LETTERBOX = (
@@ -82,7 +82,7 @@ class Geometries:
         is_open = self.task.only_boxes and shapes.has_box.all() and not self.options["box_format"]
         for way in self.joins.ways:
             image = self.joins.rows_to_weigh(way)[shapes.image]
-            near, sizes = Neighbours(truth.objects, image), truth.images.sizes[image]
+            near, sizes = Neighbours(truth.objects, image, MOST_PAIRS), truth.images.sizes[image]
             formats = get_args(BoxFormat) if is_open else [usual]
             boxes = {each: self._boxes(replace(shapes, frame=Frame(each, fractions)), sizes) for each in formats}
             found: dict[AnyFrame, Floats] = {each: near.evidence(boxes[each]) for each in formats}
@@ -116,7 +116,7 @@ class Geometries:
         return bool(is_small and (shapes.boxes % 1).any())
 
     def _evidence_for(self, part: int, given: tuple[Any, ...] = ()) -> Mapping[Any, Floats]:
-        """For each answer to one of the three questions, the evidence of its best combination that starts with `given`."""
+        """For each answer to one question, the evidence of its best combination that starts with `given`."""
         best: dict[Any, Floats] = {}
         for reading, found in self.evidence.items():
             if reading[: len(given)] == given and (
@@ -154,7 +154,8 @@ class Geometries:
             layout = f" as {rival.box_format}" if rival.box_format not in (None, choice.taken) else ""
             doubt = Doubt(
                 "letterbox-coordinates",
-                f"{self.name}: the boxes are in the network's input: they fit better{layout} once {rival.words} is undone.",
+                f"{self.name}: the boxes are in the network's input: "
+                f"they fit better{layout} once {rival.words} is undone.",
                 "as written",
                 Rival(
                     "undone",

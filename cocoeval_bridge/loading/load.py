@@ -67,15 +67,15 @@ class Loader:
             rival = Loader(options, self.working_folder.path)._read(ground_truth, results, doubt.rival.altered)
             return _pooled(rival) if rival and options["class_agnostic"] else rival
 
-        if self.options["class_agnostic"]:
-            codes = [doubt.code for doubt in self.doubts] + [each.code for each in self.findings.items]
-            if run and set(codes) & set(ABOUT_CLASSES):
-                run = _pooled(run)  # so that no later step can use classes that are not to be trusted
+        codes = {doubt.code for doubt in self.doubts} | {each.code for each in self.findings.items}
+        if is_agnostic := self.options["class_agnostic"]:
             self.doubts = [doubt for doubt in self.doubts if doubt.code not in ABOUT_CLASSES]
         self._refuse_worst_doubt(run, under, scorer)
         if run and not self.findings.refused:
             name = self.predictions_name
             check_not_spoiled(name, run, self.files, self.findings)
+            if is_agnostic and codes & set(ABOUT_CLASSES):
+                run = _pooled(run)  # so that no later step can use classes that are not to be trusted
             check_run(name, run, self.findings)
         if run is None or self.findings.refused:
             raise InputError(self.findings.items)

@@ -15,9 +15,21 @@ from cocoeval_bridge.loading.truth import Truth
 INPUT_SIZES = (
     160, 224, 256, 300, 320, 384, 416, 448, 480, 512, 576, 608, 640, 768, 800, 832, 896, 960, 1024, 1280, 1536,
 )  # fmt: skip
-# How an image is fitted into the input: Ultralytics' rectangle, for the image alone or for a batch of all the shapes;
-# the middle of a square; a square's top left corner; stretched to a square; and fractions of a square letterbox.
-FITTINGS = ("alone", "together", "square", "corner", "stretched", "square-fractions")
+# How an image is fitted into an input of some size, with the words for that.
+FITTINGS = {
+    "alone": "a letterbox of about {} pixels",  # Ultralytics' rectangle in validation, for an image alone
+    "together": "a letterbox of about {} pixels",  # the same for a batch of all the shapes
+    "predict": "a letterbox of about {} pixels",  # its smaller rectangle in prediction
+    "square": "a letterbox of about {} pixels",
+    "corner": "a scaling to about {} pixels on the longer side",  # any padding comes after the image
+    "shorter": "a scaling to about {} pixels on the shorter side",
+    "square-fractions": "a square letterbox",  # and the coordinates are fractions of that square
+    "stretched": "a stretch to {0} x {0} pixels",
+    "stretched 4:3": "a stretch to 4:3 at a width of {} pixels",
+    "stretched 5:3": "a stretch to 5:3 at a width of {} pixels",
+}
+STRETCHED_HEIGHTS = {"stretched": 1, "stretched 4:3": 3 / 4, "stretched 5:3": 3 / 5}  # as shares of the width
+LONGER_SIDE_LIMIT = 1333 / 800  # of the shorter side's size, in detectors that scale by that
 STRIDE = 32
 SAMPLE, MOST_PAIRS = 60, 400  # detections, and their pairs with objects, on which all the frames are tried
 SAME_FRAME = 0.015  # a frame that moves no point by this share of the image is the image's own, with a model's bias
@@ -31,11 +43,7 @@ class NetworkFrame:
 
     @property
     def words(self) -> str:
-        if self.fitting == "stretched":
-            return f"a stretch to {self.size} x {self.size} pixels"
-        return (
-            "a square letterbox" if self.fitting == "square-fractions" else f"a letterbox of about {self.size} pixels"
-        )
+        return FITTINGS[self.fitting].format(self.size)
 
     def undone(self, boxes: Floats, image: Ints, sizes: Ints) -> Floats:
         """Pixel xywh boxes on `image`, a row of `sizes`, taken from this frame to the image's."""
@@ -106,12 +114,15 @@ def _gain_and_pad(fitting: str, inputs: Ints, image: Ints, sizes: Ints) -> tuple
     own, size = np.maximum(sizes[image], 1), inputs[:, None, None] * np.ones((len(image), 2))
     shape = own / own.max(axis=1, keepdims=True)
     gain = size * shape / own
-    if fitting in ("corner", "stretched"):
-        return gain if fitting == "corner" else size / own, 0 * size
+    if fitting in STRETCHED_HEIGHTS:
+        return size * [1, STRETCHED_HEIGHTS[fitting]] / own, 0 * size
+    if fitting in ("corner", "shorter"):
+        longer = 1 if fitting == "corner" else np.minimum(1 / shape.min(axis=1, keepdims=True), LONGER_SIDE_LIMIT)
+        return gain * longer, 0 * size
     if fitting == "square-fractions":
         return shape + 0 * size, (1 - shape) / 2 * own + 0 * size
-    held = shape if fitting == "alone" else (sizes / np.maximum(sizes.max(axis=1, keepdims=True), 1)).max(axis=0)
-    canvas = size if fitting == "square" else np.ceil(held * size / STRIDE + 0.5) * STRIDE
+    held = shape if fitting != "together" else (sizes / np.maximum(sizes.max(axis=1, keepdims=True), 1)).max(axis=0)
+    canvas = size if fitting == "square" else np.ceil(held * size / STRIDE + 0.5 * (fitting != "predict")) * STRIDE
     return gain, (canvas - shape * size) / 2
 
 

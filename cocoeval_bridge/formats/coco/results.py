@@ -2,6 +2,7 @@
 
 import math
 import operator
+import struct
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -34,6 +35,15 @@ class _Result(msgspec.Struct, gc=False, kw_only=True):
     score: float
 
 
+class _BareBox(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    """COCO's own four fields. Most large files have no other, and are read a tenth faster for knowing so."""
+
+    image_id: WrittenId
+    category_id: WrittenId
+    bbox: tuple[float, float, float, float]
+    score: float
+
+
 @cache
 def _result_type(task: Task, deferred: Any) -> Any:
     """A result must have the task's field. Boxes may come with other shapes, and other shapes with a box."""
@@ -57,6 +67,10 @@ class JsonResults:
         self._file_names: dict[WrittenId | None, str | None] = {}
         if data.is_a(dict):
             data = self._unwrap(data, findings)
+        with suppress(WrongShape):
+            if task.only_boxes:
+                self.keys, self._detections = self._parse(data, task, findings, is_bare=True)
+                return
         try:
             self.keys, self._detections = self._parse(data, task, findings)
         except WrongShape as error:
@@ -74,19 +88,21 @@ class JsonResults:
     def _place(self, row: int) -> str:
         return f"{self.name}[{row}]"
 
-    def _parse(self, data: JsonData, task: Task, findings: Findings) -> tuple[list[ImageKey], ParsedDetections]:
-        images, categories, count = Distinct(), Distinct(), 0
+    def _parse(
+        self, data: JsonData, task: Task, findings: Findings, is_bare: bool = False
+    ) -> tuple[list[ImageKey], ParsedDetections]:
+        images, count, text_ids = Distinct(), 0, False
         parts: list[tuple[Ints, Ints, Floats, Floats]] = []
         values: list[Any] = []
         holds: list[Task] = []
         all_have_boxes = True
-        for batch in data.decode_list(_result_type(task, data.deferred), FORM):
-            if batch and not count:
+        for batch in data.decode_list(_BareBox if is_bare else _result_type(task, data.deferred), FORM):
+            if batch and not count and not is_bare:
                 others = (each for each in other_tasks() if each is not task)
                 holds = [each for each in others if not data.is_blank(getattr(batch[0], each.json_field))]
             if (count := count + len(batch)) > MAX_ROWS:
                 raise refusal("over-limit", f"{self.name} passes the limit of {MAX_ROWS:,} detections.")
-            keys, names = [each.image_id for each in batch], [each.file_name for each in batch]
+            keys, names = [each.image_id for each in batch], [] if is_bare else [each.file_name for each in batch]
             if any(names):
                 keys = [pair if pair[1] else pair[0] for pair in zip(keys, names, strict=True)]
             boxes = [each.bbox for each in batch]
@@ -94,17 +110,24 @@ class JsonResults:
                 all_have_boxes = all_have_boxes and all(len(box or ()) == 4 for box in boxes)
                 values += task.compact(list(map(operator.attrgetter(task.json_field), batch)))
             scores = np.frombuffer(packed([each.score for each in batch]))
-            category = categories.places([each.category_id for each in batch])
+            ids = [each.category_id for each in batch]
+            try:
+                category = np.frombuffer(packed(ids, "q"), np.int64)
+            except struct.error:  # not all are plain whole numbers
+                category, text_ids = self._whole_numbers(ids), text_ids or str in map(type, ids)
             parts.append((images.places(keys), category, scores, box_rows(boxes if all_have_boxes else ())))
 
         image, category, scores, all_boxes = map(np.concatenate, zip(*parts, strict=True))
+        self._whole_numbers([int(category.min(initial=0)), int(category.max(initial=0))])
+        if text_ids:
+            findings.add("id-types", f"{self.name} has category ids as strings; they were read as numbers.")
         if None in images:
             row = int(np.argmax(image == images[None]))
             raise refusal("bad-json", f"{self._place(row)} has no `image_id`. {FORM}")
         shapes = WrittenShapes(
             place=self._place,
             image=image,
-            category=self._whole_numbers(list(categories), findings)[category],
+            category=category,
             boxes=all_boxes if all_have_boxes else np.zeros((count, 4)),
             has_box=np.full(count, all_have_boxes),
             json_values=None if task.only_boxes else values,
@@ -136,14 +159,12 @@ class JsonResults:
                 return True
         return False
 
-    def _whole_numbers(self, category_ids: list[WrittenId], findings: Findings) -> Ints:
-        numbers = [plain_id(each) for each in category_ids]
-        if odd := [each for each in numbers if isinstance(each, str) or abs(each) >= MAX_MAGNITUDE]:
+    def _whole_numbers(self, category_ids: list[WrittenId]) -> Ints:
+        numbers = {each: plain_id(each) for each in dict.fromkeys(category_ids)}
+        if odd := [each for each in numbers.values() if isinstance(each, str) or abs(each) >= MAX_MAGNITUDE]:
             message = f"`category_id` must be a whole number, not {listed(map(repr, odd))}."
             raise refusal("bad-json", f"{self.name}: {message}")
-        if any(isinstance(each, str) for each in category_ids):
-            findings.add("id-types", f"{self.name} has category ids as strings; they were read as numbers.")
-        return np.array(numbers, np.int64)
+        return np.array([numbers[each] for each in category_ids], np.int64)
 
     def _unwrap(self, data: JsonData, findings: Findings) -> JsonData:
         """The list inside an object. The object may also name the images and categories."""
