@@ -16,11 +16,11 @@ def order_doubt(name: str, said: Ints, true: Ints, truth: Truth) -> Doubt | None
     true, said, names = true[said >= 0], said[said >= 0], truth.classes.names
     pairs, first, together = np.unique(said * len(names) + true, return_index=True, return_counts=True)
     source, target = np.divmod(pairs, len(names))
-    # A model that merges look-alike classes says one class for two, and no other order can do that. So a class moves
-    # only where it and its target are each other's commonest partner, and neither is its own.
-    by_source, by_target = (_is_commonest(side, together, source == target) for side in (source, target))
-    staying = source[(source == target) & (by_source | by_target)]
-    moves = by_source & by_target & ~np.isin(source, staying) & ~np.isin(target, staying)
+    # Each class of objects points to the class that is said of it most often. A model that merges look-alike classes
+    # says one class for two, which no order can do: so a class that is rightly said stays, and any other moves once.
+    is_usual = _is_commonest(target, together, source == target)
+    moves = is_usual & _is_commonest(source, together * is_usual, source == target)
+    moves &= ~np.isin(source, source[is_usual & (source == target)])
     if are_mostly_right := (said == true).sum() > len(true) / 4:
         # Among classes that are right, a lone move is a look-alike: in another order each makes room for the next.
         moves &= np.isin(source, target[moves]) | np.isin(target, source[moves])

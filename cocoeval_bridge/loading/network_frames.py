@@ -7,7 +7,7 @@ import numpy as np
 from cocoeval_bridge.core.boxes import BoxFormat
 from cocoeval_bridge.core.findings import Findings
 from cocoeval_bridge.core.ragged import Floats, Ints
-from cocoeval_bridge.core.run import Detections
+from cocoeval_bridge.core.run import Detections, Objects
 from cocoeval_bridge.loading.evidence import Neighbours, confident, on_some_images
 from cocoeval_bridge.loading.rule import lead, probable
 from cocoeval_bridge.loading.truth import Truth
@@ -72,33 +72,43 @@ def check_keypoints_frame(name: str, found: Detections, truth: Truth, findings: 
     objects, sizes = truth.objects, truth.images.sizes
     if found.keypoints is None or objects.keypoints is None or not sizes.all():
         return
-    rows = confident(found.scores, found.image, objects, SAMPLE)
-    near = Neighbours(objects, found.image[rows], MOST_PAIRS // 2)
-    if not len(near.object):
+    few, more = (_Poses(found, objects, sample) for sample in (MOST_PAIRS // 2, MOST_PAIRS * 10))
+    if not len(few.image) or not len(more.image):
         return
-    rows, some = rows[near.detection], slice(None, None, found.keypoints.shape[1] // 10 + 1)
-    points, target = found.keypoints[rows, some, :2], objects.keypoints[near.object, some]
-    reach = np.maximum(objects.boxes[near.object, 2:].max(axis=1, keepdims=True), 1) / 2
-
-    def gain_over_written(guess: Floats) -> Floats:
-        def closeness(each: Floats) -> Floats:
-            distance = np.sqrt((each[..., 0] - target[..., 0]) ** 2 + (each[..., 1] - target[..., 1]) ** 2)
-            return near.best(((1 - distance / reach).clip(min=0) * (target[..., 2] > 0)).mean(axis=-1))
-
-        return closeness(guess) - closeness(points)
-
-    gain, pad, differs = _all_frames(found.image[rows], sizes)
-    framed = gain_over_written((points - pad[:, :, None]) / gain[:, :, None]) * differs[:, None]
-    best = int(framed.sum(axis=1).argmax())
-    in_network = f"once {FRAMES[best].words} is undone, as in the text files of Ultralytics 8.3.168 to 8.4.90"
-    rivals = [
-        (framed[best], "letterbox-coordinates", in_network),
-        (gain_over_written(points * sizes[found.image[rows], None]), "bad-keypoints", "as fractions of the image"),
-        (gain_over_written(points[..., ::-1]), "bad-keypoints", "with y first"),
+    gain, pad, differs = _all_frames(few.image, sizes)
+    frame = FRAMES[
+        int((few.closeness((few.points - pad[:, :, None]) / gain[:, :, None]).sum(axis=1) * differs).argmax())
     ]
-    gained, code, words = max(rivals, key=lambda rival: rival[0].sum())
-    if lead(gained) >= probable(len(gained), len(FRAMES)) and gained.mean() > 0.01:
+    gain, pad = _gain_and_pad(frame.fitting, np.array([frame.size]), more.image, sizes)
+    in_network = f"once {frame.words} is undone (Ultralytics 8.3.168 to 8.4.90 left text files in a letterbox)"
+    rivals = [
+        ((more.points - pad[0, :, None]) / gain[0, :, None], "letterbox-coordinates", in_network),
+        (more.points * sizes[more.image, None], "bad-keypoints", "as fractions of the image"),
+        (more.points[..., ::-1], "bad-keypoints", "with y first"),
+    ]
+    points, code, words = max(rivals, key=lambda rival: more.closeness(rival[0]).sum())
+    gained = more.closeness(points) - more.closeness(more.points)
+    if lead(gained) >= probable(len(gained), len(FRAMES)) and gained.mean() > SAME_FRAME:
         findings.add(code, f"{name}: the keypoints fit the labels better {words}. Write x and y in the image's pixels.")
+
+
+class _Poses:
+    """About `most` pairs of a confident pose and a labelled one on its image, each with up to ten of its points."""
+
+    def __init__(self, found: Detections, objects: Objects, most: int) -> None:
+        assert found.keypoints is not None and objects.keypoints is not None
+        rows = confident(found.scores, found.image, objects, most // 4)
+        self._near = Neighbours(objects, found.image[rows], most)
+        rows, some = rows[self._near.detection], slice(None, None, found.keypoints.shape[1] // 10 + 1)
+        self.image, self.points = found.image[rows], found.keypoints[rows, some, :2]
+        self._target = objects.keypoints[self._near.object, some]
+        self._reach = np.maximum(objects.boxes[self._near.object, 2:].max(axis=1, keepdims=True), 1) / 2
+
+    def closeness(self, points: Floats) -> Floats:
+        """For each object, from 0 to 1, of the pose that lies closest if `self.points` are read as `points`."""
+        across, down = (points[..., axis] - self._target[..., axis] for axis in (0, 1))
+        each = (1 - np.sqrt(across**2 + down**2) / self._reach).clip(min=0) * (self._target[..., 2] > 0)
+        return self._near.best(each.mean(axis=-1))
 
 
 def _all_frames(image: Ints, sizes: Ints) -> tuple[Floats, Floats, Floats]:
