@@ -15,10 +15,11 @@ from cocoeval_bridge.core.run import Detections, Run, Source
 from cocoeval_bridge.formats.parsed import Predictions
 from cocoeval_bridge.formats.pixel_rows import PIXEL_ROWS
 from cocoeval_bridge.loading.class_join import join_classes
+from cocoeval_bridge.loading.data_sets import open_layout
 from cocoeval_bridge.loading.detections import Placed, place_on
 from cocoeval_bridge.loading.evidence import confident, sightings
 from cocoeval_bridge.loading.image_join import listed_images
-from cocoeval_bridge.loading.layouts import WorkingFolder, open_layout
+from cocoeval_bridge.loading.layouts import WorkingFolder
 from cocoeval_bridge.loading.leakage import check_leakage
 from cocoeval_bridge.loading.network_frames import check_keypoints_frame
 from cocoeval_bridge.loading.notes import check_overlap, check_run

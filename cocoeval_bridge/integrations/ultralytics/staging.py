@@ -10,8 +10,9 @@ import yaml
 from cocoeval_bridge.core.file_names import on_disk
 from cocoeval_bridge.core.findings import Findings
 from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.loading.data_sets import open_layout
 from cocoeval_bridge.loading.label_files import find_labels
-from cocoeval_bridge.loading.layouts import WorkingFolder, open_layout
+from cocoeval_bridge.loading.layouts import WorkingFolder
 
 JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
 
