@@ -57,7 +57,7 @@ def join_classes(
         and order_doubt(name, readings[fitting[0]][said], true, truth)
     ):
         choice = Choice(fitting[0])
-    labels, rival = readings[choice.taken].copy(), choice.rival
+    labels = readings[choice.taken].copy()
     if options["class_agnostic"] and UNKNOWN in labels and "unknown-class" not in options["accept"]:
         findings.add("category-map", f"{name} has categories that the labels lack. With classes ignored, they count.")
         labels[labels == UNKNOWN] = 0
@@ -66,20 +66,12 @@ def join_classes(
         misspelt = said[~np.isin(true, labels)]
         labels[(labels == UNKNOWN) & ~np.isin(np.arange(len(labels)), misspelt)] = NOT_LABELLED
 
-    doubt = one_class_doubt(name, labels, seen, truth)
-    if rival and not doubt:
-        strays = UNKNOWN in readings[rival]
-        follow = f"`--category-ids {rival}`" + " with `--accept unknown-class`" * strays
-        doubt = Doubt(
-            "ambiguous-category-map",
-            f"{name}: its category ids ({listed(used)}) could be {WORDING[rival]} or {WORDING[choice.taken]}.",
-            f"as {choice.taken}",
-            Rival(f"as {rival}", {"category_ids": rival, "accept": ["unknown-class"] * strays}),
-            f"Say `--category-ids {choice.taken}`, or {follow}.",
-            choice.has_default,
+    if one_class := one_class_doubt(name, labels, seen, truth):
+        doubts.append(one_class)
+    else:
+        doubts += filter(
+            None, [_numbering_doubt(name, choice, used, readings), order_doubt(name, labels[said], true, truth)]
         )
-    doubt = doubt or order_doubt(name, labels[said], true, truth)
-    doubts += [doubt] if doubt else []
 
     shown = np.array(
         [predictions.category_names.get(key, key) for key in used.tolist()] if choice.taken == "named" else used
@@ -134,6 +126,21 @@ def _numbering(
         return choice
     is_better = evidence[choice.taken].sum() > evidence[usual].sum()
     return Choice(choice.taken, usual, has_default=False) if is_better else Choice(usual)
+
+
+def _numbering_doubt(name: str, choice: Choice[str], used: Ints, readings: dict[str, Ints]) -> Doubt | None:
+    if not (rival := choice.rival):
+        return None
+    has_strays = UNKNOWN in readings[rival]
+    follow = f"`--category-ids {rival}`" + " with `--accept unknown-class`" * has_strays
+    return Doubt(
+        "ambiguous-category-map",
+        f"{name}: its category ids ({listed(used)}) could be {WORDING[rival]} or {WORDING[choice.taken]}.",
+        f"as {choice.taken}",
+        Rival(f"as {rival}", {"category_ids": rival, "accept": ["unknown-class"] * has_strays}),
+        f"Say `--category-ids {choice.taken}`, or {follow}.",
+        choice.has_default,
+    )
 
 
 def _is_suspect(labels: Ints, name: str, truth: Truth) -> bool:

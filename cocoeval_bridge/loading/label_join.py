@@ -97,6 +97,8 @@ def _classes_by_id(parsed: ParsedTruth, findings: Findings) -> Classes:
             raise refusal("bad-dataset", f"{name}: category id {written!r} is not a whole number of ordinary size.")
         if by_id.setdefault(key, title) != title:
             raise refusal("bad-dataset", f"{name} gives different categories the id {key}. Renumber them.")
+    if len(by_id) < len(parsed.class_ids):
+        findings.add("duplicate-label", f"{name} lists a category twice. It counts once.")
     if len(by_id) > MAX_CLASSES:
         raise refusal("over-limit", f"{name} passes the limit of {MAX_CLASSES:,} classes.")
     if any(isinstance(each, str) for each in parsed.class_ids):

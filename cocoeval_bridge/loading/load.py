@@ -94,8 +94,8 @@ class Loader:
         standing = []
         for doubt in self.doubts:
             own, rival = average_precision(run, doubt), average_precision(under(doubt), doubt)
-            if run and rival is None and doubt.has_default:
-                continue
+            if run and rival is None and doubt.has_default and "split" not in doubt.rival.options:
+                continue  # the same files have a fault only under the rival, which rules it out
             if own is None or rival is None or doubt.matters(own, rival):
                 standing.append((rival or 0, doubt.code, doubt.message(own, rival)))
         for _, code, message in sorted(standing, key=lambda each: -each[0]):
