@@ -76,6 +76,9 @@ def session(given: dict[str, Any], runs_pycocotools: bool = False) -> Iterator[S
             yield current
     except KeyboardInterrupt:
         Screen(stderr=True).line("Interrupted: there is no verdict.")
+        # An interrupt inside exec(), as while an import builds a dataclass, leaves CPython set to die of the signal at
+        # exit although it was handled. The next exec() clears that.
+        exec("")
         raise typer.Exit(INTERRUPTED) from None
     except EOFError as error:  # typer would take it for an unanswered prompt, and exit with 1
         raise RuntimeError("A stream ended early") from error
