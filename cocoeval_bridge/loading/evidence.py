@@ -86,7 +86,6 @@ class Sightings:
     examined: int  # detections
     detection: Ints
     object: Ints
-    overlap: Floats
 
     def __len__(self) -> int:
         return len(self.detection)
@@ -94,7 +93,7 @@ class Sightings:
     def best_for_each_object(self, scores: Floats) -> "Sightings":
         order = np.lexsort((-scores[self.detection], self.object))
         kept = order[group_starts(self.object[order])]
-        return Sightings(self.examined, self.detection[kept], self.object[kept], self.overlap[kept])
+        return Sightings(self.examined, self.detection[kept], self.object[kept])
 
 
 def sightings(objects: Objects, found: Detections, rows: Ints) -> Sightings:
@@ -102,7 +101,7 @@ def sightings(objects: Objects, found: Detections, rows: Ints) -> Sightings:
     near = Neighbours(objects, found.image[rows])
     overlap = near.overlap(found.boxes.take(rows, axis=0))
     on = np.flatnonzero(overlap >= ON_OBJECT)
-    return Sightings(len(rows), rows[near.detection[on]], near.object[on], overlap[on])
+    return Sightings(len(rows), rows[near.detection[on]], near.object[on])
 
 
 def agreement(said: Ints, true: Ints, truth: Truth) -> Floats:

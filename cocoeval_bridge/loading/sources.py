@@ -77,11 +77,12 @@ def parse_predictions(results: Path | Results, task: Task, findings: Findings) -
             f"{results} holds no predictions.json and no txt files. Validate with save_json=True, or with "
             "save_txt=True and save_conf=True. For a model that found nothing, give a JSON file that holds [].",
         )
-    if not (class_files(paths) or name_their_classes(paths)):
+    by_class = class_files(paths)
+    if not (by_class or name_their_classes(paths)):
         return TextPredictions(absolute(results), paths, task, findings)
     if not task.only_boxes:
         raise refusal("bad-option", f"{results} holds boxes only, so it cannot be scored with `--task {task.name}`.")
-    return WordedPredictions(absolute(results), class_files(paths) or paths, findings)
+    return WordedPredictions(absolute(results), by_class or paths, findings)
 
 
 def has_splits(ground_truth: Path | GroundTruth) -> bool:
