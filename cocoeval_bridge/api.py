@@ -1,8 +1,9 @@
 """The Python API. Options are keywords named as on the command line; unusable input raises InputError."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from typing_extensions import Unpack
 
@@ -31,11 +32,10 @@ from cocoeval_bridge.core.options import (
 from cocoeval_bridge.core.progress import Progress, silent
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import Run
-from cocoeval_bridge.engine.conventions import by_name
 from cocoeval_bridge.engine.conventions.ultralytics import ULTRALYTICS
+from cocoeval_bridge.explain.attempts import has_coarse_masks
 from cocoeval_bridge.formats.coco.export import coco_files
 from cocoeval_bridge.loading.sources import GroundTruth, Results
-from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.workflows import outputs
 from cocoeval_bridge.workflows import score as scoring
 from cocoeval_bridge.workflows.load import load_runs
@@ -55,9 +55,19 @@ if TYPE_CHECKING:  # each job imports its own modules, so that none pays for pan
 Sizes = Mapping[str, tuple[float, float]]
 
 
-def load(ground_truth: GroundTruth, predictions: Results | None = None, **options: Unpack[Loading]) -> Run:
-    """Read and check a run, from paths or from dicts and lists in COCO form. Its `findings` hold repairs and notes."""
-    return load_together([(ground_truth, predictions)], **options)[0]
+def load(
+    ground_truth: GroundTruth, predictions: Results | Iterable[Any] | None = None, **options: Unpack[Loading]
+) -> Run:
+    """Read and check a run. Its `findings` hold repairs and notes.
+
+    Both inputs may be paths, or dicts and lists in COCO form. `predictions` may also be what Ultralytics' `predict`
+    returns.
+    """
+    if not isinstance(predictions, str | PathLike | dict | None):
+        from cocoeval_bridge.integrations.ultralytics.predicted import as_results
+
+        predictions = as_results(predictions, checked(options, Loading)["task"])
+    return load_together([(ground_truth, cast(Results | None, predictions))], **options)[0]
 
 
 def load_together(pairs: Sequence[tuple[GroundTruth, Results | None]], **options: Unpack[Loading]) -> list[Run]:
@@ -109,12 +119,12 @@ def explain(
     **options: Unpack[Explaining],
 ) -> "Explanation":
     """Why convention `source` gives another number. `official` is the same predictions on the official ground truth."""
-    from cocoeval_bridge.workflows.explain import explain
+    from cocoeval_bridge.workflows.explain import explain, tool_named
 
-    chosen = checked(options, Explaining)
+    chosen = checked(_as_loaded(run) | options, Explaining)
     if imgsz is not None:
         imgsz = INPUT_SIZE.read("imgsz", imgsz)
-        if "coarse_masks" not in by_name(source or ULTRALYTICS.name).knobs_of(TASKS[run.task]):
+        if not has_coarse_masks(tool_named(source or ULTRALYTICS.name), run):
             raise refusal("bad-option", "`--imgsz` would be ignored, since only a trainer's masks depend on it.")
     return explain(run, chosen, source, None if claimed is None else str(claimed), official, imgsz, progress)
 
@@ -210,7 +220,7 @@ def history(results_csv: AnyPath) -> "History":
 
 
 def val(
-    model: AnyPath,
+    model: Any,
     data: AnyPath,
     arguments: Mapping[str, Any] | None = None,
     out: AnyPath | None = None,
@@ -218,11 +228,14 @@ def val(
     progress: Progress = silent,
     **options: Unpack[Validating],
 ) -> "Validation":
-    """Run Ultralytics validation with its own `arguments`, then verify and explain it. `model` is trusted code."""
+    """Run Ultralytics validation with its own `arguments`, then verify and explain it.
+
+    `model` is the path of its weights, which are trusted code, or a `YOLO` object.
+    """
     from cocoeval_bridge.integrations.ultralytics.validation import validate
 
     chosen = checked(options, Validating)
-    return validate(Path(model), Path(data), arguments or {}, chosen, Path(out) if out else None, progress)
+    return validate(model, Path(data), arguments or {}, chosen, Path(out) if out else None, progress)
 
 
 def attach(model: Any, **options: Unpack[Attaching]) -> "Callback":

@@ -1,10 +1,12 @@
 import json
 import os
 import shutil
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+from devtools import tiny_models
 from hypothesis import HealthCheck, settings
 from support import FIXTURES, SHARED, Dataset
 from typer.testing import CliRunner
@@ -59,6 +61,18 @@ def data(missing):
 def shapes(tmp_path):
     """A copy of the demo run, free to be spoiled."""
     return Dataset(Path(shutil.copytree(FIXTURES / "shapes", tmp_path / "shapes")))
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """Call it with one of `tiny_models.KINDS`."""
+
+    @cache
+    def model(kind):
+        folder = tmp_path_factory.mktemp(kind)
+        return tiny_models.train(*tiny_models.untrained(folder, kind), folder, kind)
+
+    return model
 
 
 class Ran(NamedTuple):

@@ -12,7 +12,7 @@ def test_verify_prints_both_scorers_the_classes_and_a_verdict(shapes, cli, monke
     ran = cli("verify", "data.yaml", "runs/detect/val")
     rows = [line.split() for line in ran.out.splitlines()]
     assert ran.status == 0 and ["AP", f"{SHAPES_AP:.4f}", f"{SHAPES_AP:.4f}"] in rows
-    assert rows[1][0] == "square" and rows[-2][0] == "AGREE" and "not the COCO benchmark" in ran.out
+    assert rows[1][0] == "square" and rows[-2][0] == "AGREE" and "no crowds" in ran.out
     assert tree_bytes(shapes.root) == before
 
 

@@ -1,16 +1,17 @@
-"""Other evaluators' rules, and the way from their numbers to the official one."""
+"""Other evaluators' rules."""
+
+import operator
 
 import numpy as np
 import plain_map
 import pytest
+import torch
 from devtools import trainer_check
-from support import SHAPES_AP, per_image, workload
+from support import per_image, workload
+from torchvision.ops import box_iou
 
 import cocoeval_bridge as cb
 from cocoeval_bridge.audit.scenes import Box, as_run, plain, spot
-from cocoeval_bridge.engine.conventions import ALL_NAMES
-
-KNOBS = ["matcher", "interpolation", "detection-cap", "crowds", "classes", "precision"]
 
 
 def ap(scene, convention, **options):
@@ -56,6 +57,9 @@ def test_each_convention_equals_plain_loops(convention, mistakes):
         ("ultralytics@8.4.37", 0.595),
         ("ultralytics", 0.595),
         ("voc12", 0.6),
+        ("yolov5@6.1", 0.8),
+        ("yolov7", 0.605),
+        ("yolov5@5.0", 0.605),
     ],
 )
 def test_three_of_five_by_each_tail(convention, expected):
@@ -88,70 +92,72 @@ def test_verify_diffs_a_convention_by_class_and_threshold(shapes, cli):
     assert cli("score", *shapes.pair, "--convention", "ultralytics@nine").status == 2
 
 
-@pytest.mark.parametrize("convention", ALL_NAMES)
-def test_the_steps_sum_to_the_gap_in_a_fixed_order(convention):
-    run = cb.load(*workload(1, images=10, classes=2, objects=40, detections=280, crowds=0.1, side=200, even=True))
-    explanation = cb.explain(run, convention)
-    assert explanation.start == pytest.approx(cb.score(run, convention=convention).stats["AP"], abs=1e-15)
-    assert explanation.start + sum(step.delta for step in explanation.steps) == pytest.approx(
-        cb.score(run).stats["AP"], abs=1e-14
-    )
-    assert [step.cause for step in explanation.steps if step.cause in KNOBS] == KNOBS
-    assert all(
-        step.classes and step.example in run.images.names for step in explanation.steps if abs(step.delta) > 1e-9
-    )
+def matched_once(predictions, targets, label, passes):
+    """One class's scores, its hits by threshold, and its number of objects."""
+    scores, hits, count = [], [], 0
+    for found, labelled in zip(predictions, targets, strict=True):
+        objects, own = labelled["boxes"][labelled["labels"] == label].float(), found["labels"] == label
+        count, taken = count + len(objects), set()
+        for row in found["scores"][own].argsort(descending=True):
+            overlaps = box_iou(found["boxes"][own][row][None].float(), objects)[0]
+            best = int(overlaps.argmax()) if len(objects) else None
+            is_match = best is not None and best not in taken and passes(overlaps[best], 0.5)
+            taken |= {best} if is_match else set()
+            scores.append(float(found["scores"][own][row]))
+            hits.append([is_match and bool(passes(overlaps[best], each)) for each in torch.linspace(0.5, 0.95, 10)])
+    return np.array(hits)[np.argsort(scores)[::-1]], count
 
 
 @pytest.mark.parametrize(
-    ("cause", "scene", "thresholds"),
-    [
-        ("matcher", (Box(spot(0)), Box(spot(0, 114)), Box(spot(0), 0.9), Box(spot(0), 0.8)), {0.5, 0.55}),
-        ("detection-cap", (*plain("M" * 100, 1), Box(spot(0, 104), 0.1)), {0.5}),
-        ("crowds", (*plain("H", 1), Box(spot(3, 124), crowd=True), Box(spot(3), 0.99)), {0.5, 0.55, 0.6}),
-    ],
+    ("convention", "passes", "foot"),
+    [("yolov7", operator.gt, lambda recall: recall + 0.01), ("yolov5@6.1", operator.ge, lambda recall: 1)],
 )
-def test_a_step_names_its_class_thresholds_and_image(cause, scene, thresholds):
-    run = as_run([*plain("H", 1), *(box._replace(label=1, image=1) for box in scene)])
-    moved = {step.cause: step for step in cb.explain(run, "yolov5").steps if step.delta}
-    assert moved.keys() == {cause, "interpolation"}
-    step = moved[cause]
-    assert ([name for name, _ in step.classes], {iou for iou, _ in step.thresholds}, step.example) == (
-        ["class 1"],
-        thresholds,
-        "2.jpg",
-    )
+def test_matching_once_equals_plain_loops(convention, passes, foot):
+    truth, results = workload(7, images=8, classes=3, objects=25, detections=70, crowds=0, side=200, even=True)
+    run = cb.load(truth, trainer_check.with_distinct_scores(results))
+    table, samples = cb.score(run, convention=convention).ap[..., 0, -1], np.linspace(0, 1, 101)
+    for label in range(3):
+        hits, count = matched_once(*per_image(run), label, passes)
+        for threshold, so_far in enumerate(hits.cumsum(axis=0).T):
+            envelope = np.maximum.accumulate(np.r_[1, so_far / np.arange(1, len(so_far) + 1), 0][::-1])[::-1]
+            curve = np.interp(samples, np.r_[0, so_far / count, foot(so_far[-1] / count)], envelope)
+            assert table[threshold, label] == pytest.approx((curve[1:] + curve[:-1]).sum() / 200, abs=1e-9)
 
 
-def test_a_remainder_is_never_spread_over_the_steps(shapes, cli):
-    bare, claimed = (
-        cli("explain", *shapes.pair, "--from", "yolov5", *more, "--json").json for more in ((), ("--claimed", "60"))
-    )
-    assert bare["steps"] == claimed["steps"] and bare["remainder"] == 0
-    assert claimed["remainder"] == pytest.approx(claimed["start"]["AP"] - 0.6) and claimed["likely_causes"]
-    assert claimed["official"]["AP"] == pytest.approx(SHAPES_AP)
+def test_an_overlap_on_the_threshold():
+    scene = (Box((0, 0, 100, 100)), Box((0, 0, 50, 100), 0.9))
+    assert (ap(scene, "yolov7", iou=0.5), ap(scene, "yolov5@6.1", iou=0.5)) == (0, pytest.approx(0.995))
 
 
-def test_a_claim_alone_finds_its_convention(shapes):
-    run = cb.load(*shapes.pair)
-    explanation = cb.explain(run, claimed=f"{cb.score(run, convention='voc07').stats['AP']:.4f}")
-    assert explanation.convention == "voc07" and explanation.steps[-1].cause == "thresholds"
-    assert cb.explain(run, claimed=0.1234).given_by == {}
+def test_the_python_ports_of_voc_shift_by_a_pixel_and_need_more_than_half():
+    exact, behind = ((Box((10, 10, 3, 3)), Box((start, start, 3, 3), 0.9)) for start in (10, 9))
+    found = [ap(scene, name) for scene in (exact, behind) for name in ("voc12", "voc12@python")]
+    assert found == pytest.approx([1, 0, 0, 1])
+    half = (Box((1, 1, 9, 9)), Box((0, 0, 4, 9), 0.9))
+    assert ap(half, "voc12@python") == 0 < ap(half, "voc12@python", iou=0.49)
 
 
-def test_a_second_ground_truth_is_a_step(shapes, cli, tmp_path):
-    official = shapes.as_coco()
-    official["annotations"][0]["bbox"][0] += 500
-    official["categories"].append({"id": 4, "name": "star"})
-    official["annotations"].append(official["annotations"][1] | {"id": 999, "category_id": 4})
-    path = shapes.write("official.json", official)
-    document = cli("explain", *shapes.pair, "--official-gt", path, "--out", tmp_path / "out", "--json").json
-    steps = {each["cause"]: each for each in document["steps"]}
-    assert steps["labels"]["delta"] < 0 and steps["labels"]["example"] == "001.png"
-    assert (
-        steps["classes"]["delta"] == pytest.approx(-document["official"]["AP"] / 3)
-        and "star" in steps["classes"]["sentence"]
-    )
-    assert document["start"]["AP"] + sum(each["delta"] for each in steps.values()) == pytest.approx(
-        document["official"]["AP"], abs=1e-14
-    )
-    assert (tmp_path / "out/waterfall.png").exists()
+def test_mmdet_is_pycocotools_with_its_caps():
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+    truth, results = workload(3, images=4, classes=2, objects=150, detections=900, side=600, even=True)
+    result = cb.score(cb.load(truth, results), convention="mmdet")
+    labels = COCO()
+    labels.dataset = truth
+    labels.createIndex()
+    job = COCOeval(labels, labels.loadRes(results), "bbox")
+    job.params.maxDets = [100, 300, 1000]
+    job.evaluate(), job.accumulate(), job.summarize()
+    assert [-1 if each is None else each for each in result.stats.values()] == job.stats.tolist()
+    assert result.class_stats()["AP"] == pytest.approx(job.eval["precision"][..., 0, -1].mean(axis=(0, 1)))
+    assert result.class_stats()["AP"].mean() > result.stats["AP"] + 0.01
+
+
+@pytest.mark.parametrize(("claim", "status"), [("AP={AP:.3f},mAP50={AP50:.1%},R={R:.3f}", 0), ("AP=48.6", 1)])
+def test_expect_tests_the_conventions_number(shapes, cli, claim, status):
+    stats = cb.score(cb.load(*shapes.pair), convention="yolov5").stats
+    ran = cli("verify", *shapes.pair, "--convention", "yolov5", "--expect", claim.format(**stats), "--json")
+    first = ran.json["claims"][0]
+    assert (ran.status, ran.json["verdict"], first["holds"]) == (status, "agree", not status)
+    assert (first["value"], first["convention"], "coco" in first["given_by"]) == (stats["AP"], "yolov5", bool(status))

@@ -139,4 +139,4 @@ def test_a_result_has_the_notes_that_score_prints_once_they_are_asked_for(shapes
     monkeypatch.setattr(evaluate, "evaluate", lambda *given, **more: scorings.append(1) or real(*given, **more))
     result = pickle.loads(pickle.dumps(cb.score(cb.load(*files), max_dets=1)))
     assert len(scorings) == 1
-    assert [vars(each) for each in result.findings] == printed and printed[-1]["code"] == "cap-cuts-matches"
+    assert [vars(each) for each in result.findings] == printed and printed[0]["code"] == "cap-cuts-matches"

@@ -154,7 +154,7 @@ def test_a_claim_holds_if_the_official_number_rounds_to_it(shapes, cli, claim, s
 def test_a_failed_claim_gives_the_gap_and_the_convention(shapes, cli):
     other = cb.score(cb.load(*shapes.pair), convention="yolov5").stats["AP"]
     out = cli("verify", *shapes.pair, "--expect", f"AP={other:.4f}").out
-    assert f"{SHAPES_AP - round(other, 4):+.6f} from the claim" in out and "can: yolov5" in out
+    assert f"{SHAPES_AP - round(other, 4):+.6f} from the claim" in out and f"yolov5 ({other:.4f})" in out
 
 
 @pytest.fixture

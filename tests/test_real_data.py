@@ -43,19 +43,19 @@ def test_input_cases(folder, case, cli, data):
         assert ran.json["official"]["AP"] == pytest.approx(case["AP"], abs=1e-9)
 
 
-@pytest.mark.parametrize(
-    ("folder", "case"), [each for each in cases("faults/cases.json") if "command" not in (each.values[1] or {})]
-)
+@pytest.mark.parametrize(("folder", "case"), cases("faults/cases.json"))
 def test_fault_cases(folder, case, cli, monkeypatch, data):
     monkeypatch.chdir(folder / case["name"])
-    ran = cli("score", case["gt"], case["pred"], *case["args"], "--json")
+    ran = cli(case.get("command", "score"), case["gt"], case["pred"], *case["args"], "--json")
     assert ran.status in {"value": [0], "refuse": [2], "value-or-refuse": [0, 2]}[case["expect"]]
     assert not any(text in ran.out + ran.err for text in case.get("must_not_mention", ()))
     if ran.status:
         assert all(text in ran.err for text in case.get("mentions", ()))
     else:
         expected = {"AP": case["AP"], **case.get("also", {})}
-        assert {key: ran.json["metrics"][key] for key in expected} == pytest.approx(expected, abs=1e-9)
+        numbers = ran.json.get("metrics") or ran.json["official"]
+        assert {key: numbers[key] for key in expected} == pytest.approx(expected, abs=1e-9)
+        assert "max_remainder" not in case or abs(ran.json["remainder"]) <= case["max_remainder"]
         assert all(text in json.dumps(ran.json["findings"]) for text in case.get("note_mentions", ()))
 
 
@@ -75,6 +75,26 @@ def test_the_published_tooth_number_is_explained(data):
     assert explanation.start + sum(step.delta for step in explanation.steps) == pytest.approx(
         0.6348354875849376, abs=1e-12
     )
+
+
+@pytest.mark.parametrize("source", [None, "ultralytics@8.3.100"])
+def test_the_published_tooth_ap50_is_explained_as_an_ap50(data, source):
+    folder = data / "committed-tooth"
+    explanation = cb.explain(cb.load(folder / "data.yaml", folder / "runs/detect/val"), source, "0.9459")
+    assert explanation.metric == "AP50" and explanation.convention.startswith("ultralytics@")
+    assert abs(explanation.remainder) < 5e-5 and round(explanation.official, 4) == 0.9449
+
+
+def test_yolov7_on_coco(data):
+    folder = data / "ultra-val2017-cocoids"
+    run = cb.load(folder / "annotations/instances_val2017.json", folder / "runs/detect/val/predictions.json")
+    assert round(cb.score(run, convention="yolov7").stats["AP"], 4) == 0.3926
+
+
+def test_only_labels_converted_from_coco_are_said_not_to_be_its_benchmark(data, cli):
+    for name, is_said in (("ultra-val2017-cocoids", True), ("committed-tooth", False)):
+        out = cli("verify", data / name / "data.yaml", data / name / "runs/detect/val").out
+        assert ("not the COCO benchmark" in out) == is_said
 
 
 @pytest.mark.parametrize(("convention", "published"), [("voc12", 0.2457), ("voc07", 0.2684)])

@@ -34,8 +34,7 @@ def val(
     with session(given) as current:
         named = {"imgsz": imgsz, "batch": batch, "conf": conf, "iou": iou, "device": device}
         arguments = key_values(settings or []) | {name: value for name, value in named.items() if value is not None}
-        reading: Given = current.reading | ({"split": arguments.pop("split")} if "split" in arguments else {})
-        result = api.val(model, data, arguments, out, **reading, **current.options)
+        result = api.val(model, data, arguments, out, **current.reading, **current.options)
         explanation, verification = result.explanation, result.explanation.verification
         current.written = "The predictions were not kept; --out keeps them."
         if out:
@@ -101,7 +100,7 @@ def compare(
         if titles and not len(set(titles)) == len(titles) == len(preds):
             raise refusal("bad-option", f"`--names` needs {len(preds)} different names, one for each PRED.")
         with current.progress() as progress:
-            runs = api.load_together([(gt, pred) for pred in preds], **current.reading)
+            runs = current.load_together([(gt, pred) for pred in preds])
             named = dict(zip(titles, runs, strict=True)) if titles else runs
             result = api.compare(
                 named, costs, (map_weight, speed_weight), target_fps, progress=progress, **current.options

@@ -10,8 +10,10 @@ from cocoeval_bridge.cli.arguments import CandidateName, Given, PredictionsPath,
 from cocoeval_bridge.core.option_values import BORDERS
 from cocoeval_bridge.core.options import Explaining, Reading, Reporting, Scoring, Verifying
 
-OtherTool = Annotated[str | None, text("The other tool's convention, such as ultralytics@8.3.100.", "NAME", "--from")]
-Claimed = Annotated[str | None, text("The mAP that the other tool printed.", "X")]
+OtherTool = Annotated[
+    str | None, text("The other tool: a convention such as ultralytics@8.3.100, or pycocotools.", "NAME", "--from")
+]
+Claimed = Annotated[str | None, text("The mAP that the other tool printed, such as 66.0 or AP50=94.6.", "X")]
 
 
 @taking(Reading, Verifying)
@@ -119,7 +121,7 @@ def explain(
 
     with session(given, runs_pycocotools=True) as current:
         with current.progress() as progress:
-            run, *others = api.load_together([(each, pred) for each in (gt, official_gt) if each], **current.reading)
+            run, *others = current.load_together([(each, pred) for each in (gt, official_gt) if each])
             official = others[0] if others else None
             result = api.explain(run, source, claimed, official, imgsz, progress=progress, **current.options)
         verification = result.verification

@@ -32,7 +32,10 @@ class Session:
     progress = staticmethod(progress_on_stderr)
 
     def load(self, ground_truth: Path, predictions: Path | None) -> Run:
-        return api.load(ground_truth, predictions, **self.reading, **part(self.options, Pooling))
+        return self.load_together([(ground_truth, predictions)])[0]
+
+    def load_together(self, pairs: Sequence[tuple[Path, Path | None]]) -> list[Run]:
+        return api.load_together(pairs, **self.reading, **part(self.options, Pooling))
 
     def write(
         self, out: Path, name: str, files: Files, runs: Sequence[Run] = (), inputs: Sequence[Path | None] = ()

@@ -19,17 +19,11 @@ REPAIRS = (
     "missing-field", "missing-info", "polygon-as-box", "score-second", "split-chosen", "stale-path", "two-value-points",
     "unusable-area", "wrapped-results",
 )  # fmt: skip
-NOTES = (
-    "bbox-sizes-differ", "cap-cuts-matches", "check-incomplete", "class-imbalance", "confidence-floor",
-    "default-sigmas", "degenerate-detections", "difficult-objects", "few-images", "few-objects", "ignore-class",
-    "ignore-field", "linked-labels", "little-overlap", "missing-labels", "orphan-labels", "partial-coverage",
-    "train-is-val", "train-val-overlap", "trainer-skips", "undetected-classes", "zeroed-keypoints",
-)  # fmt: skip
 REFUSALS = (
     "ambiguous-box-format", "ambiguous-category-map", "ambiguous-dataset", "ambiguous-image", "ambiguous-score-column",
     "ambiguous-split", "bad-dataset", "bad-json", "bad-keypoints", "bad-mask", "bad-option", "bad-record",
-    "candidate-failed", "corrupt-row", "missing-file", "no-objects", "no-scores", "not-finite", "over-limit",
-    "reference-failed", "unreadable-file", "wrong-split",
+    "candidate-failed", "check-failed", "corrupt-row", "missing-file", "no-objects", "no-scores", "not-finite",
+    "over-limit", "reference-failed", "unreadable-file", "wrong-split",
 )  # fmt: skip
 # Refusals where the user may know better, with what `--accept CODE` then does.
 ACCEPTABLE = {
@@ -53,6 +47,17 @@ ACCEPTABLE = {
     "unknown-class": "leaves those predictions out",
     "unknown-image": "leaves those predictions out",
 }
+# After the refusals, what matters most to someone about to publish the number. Notes that were overruled come first,
+# and repairs stand between these two lists.
+WEIGHTY_NOTES = (
+    "train-is-val", "train-val-overlap", "little-overlap", "partial-coverage", "missing-labels", "confidence-floor",
+    "zeroed-keypoints", "cap-cuts-matches", "ignore-class", "ignore-field", "undetected-classes", "orphan-labels",
+    "linked-labels", "default-sigmas", "trainer-skips", "check-incomplete",
+)  # fmt: skip
+LIGHT_NOTES = (
+    "few-images", "few-objects", "difficult-objects", "bbox-sizes-differ", "degenerate-detections", "class-imbalance",
+)  # fmt: skip
+NOTES = (*WEIGHTY_NOTES, *LIGHT_NOTES)
 SEVERITY: dict[str, Severity] = {
     **dict.fromkeys(REPAIRS, "repaired"),
     **dict.fromkeys(NOTES, "note"),
@@ -86,6 +91,9 @@ class InputError(Exception):
         self.findings = tuple(replace(each, message=with_keywords(each.message)) for each in findings)
         super().__init__(self.findings)
 
+    def __reduce__(self) -> tuple[type, tuple[Sequence[Finding]]]:
+        return type(self), (self.with_flags,)
+
     def __str__(self) -> str:
         return "\n".join(f"[{each.code}] {each.message}" for each in self.findings if each.severity == "refused")
 
@@ -106,6 +114,12 @@ def with_keywords(message: str) -> str:
 def finding(code: str, message: str) -> Finding:
     """A finding with the severity that its code has."""
     return Finding(code, SEVERITY[code], message)
+
+
+def by_weight(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Those that matter most first. Refusals keep their order."""
+    order = (*ACCEPTABLE, *WEIGHTY_NOTES, *REPAIRS, *LIGHT_NOTES)
+    return tuple(sorted(findings, key=lambda each: -1 if each.severity == "refused" else order.index(each.code)))
 
 
 def refusal(code: str, message: str) -> InputError:

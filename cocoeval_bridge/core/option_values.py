@@ -3,6 +3,7 @@
 import ast
 import math
 from collections.abc import Callable, Iterable, Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,10 @@ TRUE_WORDS, FALSE_WORDS = ("true", "yes", "on", "1"), ("false", "no", "off", "0"
 class Parser(NamedTuple):
     parse: Callable[[Any], Any]  # raises ValueError or TypeError
     wanted: str  # what it takes, in words
+
+    @property
+    def takes_path(self) -> bool:
+        return self in (FILE, FILE_OR_NAMES)
 
     def read(self, name: str, value: Any) -> Any:
         try:
@@ -95,8 +100,23 @@ def _codes(value: Any) -> tuple[str, ...]:
     return tuple(one_of(ACCEPTABLE).parse(code) for item in _items(value) for code in _items(item))
 
 
+def _file_or_names(value: Any) -> Path | tuple[str, ...]:
+    return FILE.parse(value) if isinstance(value, str | PathLike) else tuple(map(str, value))
+
+
+def _classes(value: Any) -> tuple[str | int, ...]:
+    """Python's numbers are indices. Text stays text, since only the run can tell whether "3" is a name."""
+    items = value.strip().strip("[]").split(",") if isinstance(value, str) else _items(value)
+    chosen = tuple(each.strip() if isinstance(each, str) else int(_number(each, 0, 2**31, True)) for each in items)
+    if not chosen or "" in chosen:
+        raise ValueError
+    return chosen
+
+
 TEXT = Parser(str, "a name")
 FILE = Parser(lambda value: without_dots(Path(value)).absolute(), "a file")  # the working folder may change later
+FILE_OR_NAMES = Parser(_file_or_names, "a file, or in Python a list of names")
+CLASSES = Parser(_classes, "class names or indices, such as person,car or 0,2")
 TRUTH_VALUE = Parser(_truth_value, "True or False")
 POSITIVE = Parser(lambda value: _number(value, 1e-9, 1e9), "a positive number")
 FROM_ZERO = Parser(lambda value: _number(value, 0, math.inf), "a number from 0")

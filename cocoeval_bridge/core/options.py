@@ -14,8 +14,10 @@ from cocoeval_bridge.core.findings import InputError, finding
 from cocoeval_bridge.core.option_values import (
     CAPS,
     CLAIMS,
+    CLASSES,
     CODES,
     FILE,
+    FILE_OR_NAMES,
     FROM_ZERO,
     POSITIVE,
     REPLICATES,
@@ -71,7 +73,13 @@ class Selecting(Labelling, total=False):
     """Also which images are scored, and the model's classes."""
 
     split: Annotated[str | None, Option(None, "NAME", "Default: val, or the one split that the predictions fit.", TEXT)]
-    subset: Annotated[AnyPath | None, Option(None, "FILE", "Score only the images listed, one a line.", FILE)]
+    subset: Annotated[
+        AnyPath | Sequence[str] | None, Option(None, "FILE", "Score only the images listed, one a line.", FILE_OR_NAMES)
+    ]
+    classes: Annotated[
+        Sequence[str | int] | str | int | None,
+        Option(None, "LIST", "Score only these classes, by name or by index from 0.", CLASSES),
+    ]
     pred_names: Annotated[
         AnyPath | None, Option(None, "FILE", "The model's own class list, matched to the labels' by name.", FILE)
     ]
@@ -128,7 +136,8 @@ class Rules(TypedDict, total=False):
         Option(
             "coco",
             "NAME",
-            "coco (default), ultralytics, ultralytics@VERSION, yolov5, voc07, voc12, all-point, 11-point or raw.",
+            "Another tool's rules: ultralytics, yolov5 (either may have @VERSION), yolov7, mmdet, voc07, voc12 (either "
+            "may have @python), all-point, 11-point or raw. Default: coco.",
             TEXT,
         ),
     ]
@@ -176,11 +185,11 @@ class Checking(Scoring, Reference, Function, total=False):
 # fmt: off
 class Loading(Reading, Pooling): ...
 class Verifying(Checking, Intervals): ...
-class Explaining(Engine, Thresholds, Reference): ...
-class Comparing(Explaining, Intervals): ...
+class Explaining(Engine, Thresholds, Pooling, Reference): ...
+class Comparing(Engine, Thresholds, Reference, Intervals): ...
 class Reporting(Engine, Rules, Reference, Intervals, Function): ...
 class Auditing(Function, Seed): ...
-class Validating(Selecting, Engine, Reference): ...
+class Validating(Selecting, Pooling, Engine, Reference): ...
 class Attaching(Labelling, Engine, Reference): ...
 class Testing(Reading, Checking): ...
 # fmt: on

@@ -86,7 +86,7 @@ class Result:
 
     @cached_property
     def stats(self) -> Stats:
-        """The summary numbers, None where undefined. Every AP is taken at the largest cap."""
+        """The summary numbers, None where undefined."""
         summary = {name: self.mean(statistic) for name, statistic in self.statistics.items()}
         return summary | {name: defined_mean(values) for name, values in self.operating_point.items()}
 
@@ -100,8 +100,11 @@ class Result:
         return means
 
     def class_stats(self) -> dict[str, Floats]:
-        """Each summary number by class."""
-        columns = {name: self.class_means(statistic) for name, statistic in self.statistics.items()}
+        """Each summary number by class. Here AP is at the largest cap under every convention, as in their tables."""
+        columns = {
+            name: self.class_means(statistic if statistic.recall else statistic._replace(cap=None))
+            for name, statistic in self.statistics.items()
+        }
         return columns | {name: np.where(values > -1, values, np.nan) for name, values in self.operating_point.items()}
 
     def class_rows(self) -> list[tuple[str, Stats]]:

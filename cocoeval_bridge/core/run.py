@@ -14,6 +14,8 @@ from cocoeval_bridge.core.ragged import Bools, Floats, Ints
 ImageId = int | str
 # What became of the `bbox` of mask or keypoint results. pycocotools loads polygon results only if it sizes them.
 ResultBoxes = Literal["none", "left-out", "gives-size"]
+# Which OKS sigmas a tool takes: the run's; those that follow from data.yaml's `kpt_shape`; or first data.yaml's own.
+SigmaRule = Literal["given", "by-shape", "stated-or-by-shape"]
 DEFAULT_BENCHMARK = "coco"
 ALL_CLASSES = "all classes"
 EVERY_ROW = slice(None)
@@ -77,6 +79,19 @@ class Shapes:
             if column is not None
         }
         return replace(self, **taken)
+
+    def followed_by(self: _Rows, other: _Rows) -> _Rows:
+        """These rows and then the other's, with the columns that both have."""
+        pairs = {each.name: (getattr(self, each.name), getattr(other, each.name)) for each in fields(self)}
+        joined: dict[str, Any] = {
+            name: None
+            if own is None or more is None
+            else own + more
+            if name == "masks"
+            else np.concatenate([own, more])
+            for name, (own, more) in pairs.items()
+        }
+        return replace(self, **joined)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,6 +169,7 @@ class Run:
     source: Source = Source()
     findings: tuple[Finding, ...] = ()
     benchmark: str = DEFAULT_BENCHMARK  # a key of `benchmarks.BENCHMARKS`
+    other_sigmas: Mapping[SigmaRule, tuple[float, ...]] = field(default_factory=dict)  # where they are not `sigmas`
 
     def __repr__(self) -> str:
         return f"Run({self.task}, {', '.join(f'{count} {name}' for name, count in self.counts.items())})"
@@ -176,19 +192,32 @@ class Run:
         detections = replace(self.detections, label=np.zeros_like(self.detections.label))
         return replace(self, classes=Classes([1], [ALL_CLASSES]), objects=objects, detections=detections)
 
+    def pooled(self) -> "Run":
+        """As one class, with the rows class by class as COCOeval pools them, so that ties fall alike."""
+        rows = (np.argsort(each.label, kind="stable") for each in (self.objects, self.detections))
+        return self.take(*rows).as_one_class()
+
     def occupied_images(self, objects: Ints | slice = EVERY_ROW, detections: Ints | slice = EVERY_ROW) -> Ints:
         """The images, rising, on which any of these rows lies."""
         return np.union1d(self.objects.image[objects], self.detections.image[detections])
 
+    def with_classes(self, kept: Ints) -> "Run":
+        """Only the classes in `kept` (rising), with their rows."""
+        rows = kept.tolist()
+        classes = Classes([self.classes.ids[row] for row in rows], [self.classes.names[row] for row in rows])
+        return replace(self._renumbered("label", kept, len(self.classes)), classes=classes)
+
     def on_images(self, kept: Ints) -> "Run":
         """Only the images in `kept` (rising), with what lies on them."""
-        new_row = np.full(len(self.images), -1)
+        return replace(self._renumbered("image", kept, len(self.images)), images=self.images.take(kept))
+
+    def _renumbered(self, column: str, kept: Ints, count: int) -> "Run":
+        """The rows whose `column` is one of `kept`, with its place there in that column."""
+        new_row = np.full(count, -1)
         new_row[kept] = np.arange(len(kept))
 
         def moved(shapes: _Rows) -> _Rows:
-            image = new_row[shapes.image]
-            return replace(shapes, image=image).take(np.flatnonzero(image >= 0))
+            values = new_row[getattr(shapes, column)]
+            return replace(shapes, **{column: values}).take(np.flatnonzero(values >= 0))
 
-        return replace(
-            self, images=self.images.take(kept), objects=moved(self.objects), detections=moved(self.detections)
-        )
+        return replace(self, objects=moved(self.objects), detections=moved(self.detections))

@@ -10,6 +10,7 @@ from cocoeval_bridge.core.grid import Grid, Panel
 from cocoeval_bridge.core.ragged import Floats
 
 Stats = dict[str, float | None]  # by name; None where a number is undefined
+OPERATING_POINT = ("P", "R", "F1")  # what the trainers also print, all at one confidence
 
 
 class Statistic(NamedTuple):

@@ -70,7 +70,7 @@ class Accumulator:
             self._recall[threshold].index_copy_(0, columns, points.final_hits.double() / to_find)
             if rule.area_of_points:
                 self._integral[threshold].index_copy_(0, columns, rule.area_of_points(points, to_find))
-            if self._ramp:
+            if self._ramp != "none":
                 final = points.final_hits.double() / points.final_detections.clamp(min=1)
                 self._final_precision[threshold].index_copy_(0, columns, final)
 

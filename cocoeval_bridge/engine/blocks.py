@@ -91,7 +91,11 @@ def _matched_pairs(
     for pairs in pairs_in_rounds(run, block, convention, float(thresholds[0]), patient):
         matcher = Matcher(pairs, block, reusable, convention)
         close, is_required = lanes.reached(matcher.pairs.overlap, thresholds), take(required, matcher.pairs.object)
-        won = torch.stack([matcher.match(close[word], is_required, free[word]) for word in range(lanes.words)])
+        # To match once, each pair contends in every lane as it does at the lowest threshold, which all pairs reach.
+        tries = lanes.everywhere(torch.ones_like(is_required).bool()) if convention.matches_once else close
+        won = torch.stack([matcher.match(tries[word], is_required, free[word]) for word in range(lanes.words)])
+        if convention.matches_once:
+            won &= torch.stack(close)
         kept = where_true((won[0] if len(won) == 1 else won.amax(0)).bool())  # no set of lanes is negative
         winners.append(matcher.pairs.take(kept))
         their_lanes.append(torch.stack([take(word, kept) for word in won]))
@@ -103,10 +107,10 @@ def _in_ranges(area: Tensor, grid: Grid) -> Tensor:
 
 
 def _thresholds(grid: Grid, convention: Convention) -> Tensor:
-    """float64, on the host."""
+    """The lowest overlap that counts at each threshold: float64, on the host."""
     thresholds = torch.tensor(grid.iou, dtype=torch.float64, device="cpu").clamp_(max=HIGHEST_THRESHOLD)
-    if not convention.float32:
-        return thresholds
-    if grid.iou == COCO_IOUS:  # tools that work in float32 make these steps in it, which is not the same as rounding
-        return torch.linspace(0.5, 0.95, len(COCO_IOUS), dtype=torch.float32, device="cpu").double()
-    return thresholds.float().double()
+    if convention.float32 and grid.iou == COCO_IOUS:  # such tools make these steps in float32, unlike rounding them
+        thresholds = torch.linspace(0.5, 0.95, len(COCO_IOUS), dtype=torch.float32, device="cpu").double()
+    elif convention.float32:
+        thresholds = thresholds.float().double()
+    return thresholds.nextafter(thresholds + 1) if convention.must_exceed else thresholds

@@ -42,7 +42,8 @@ def evaluate(
 @engine_work()
 def evaluate_tensors(run: RunTensors, grid: Grid, convention: Convention = COCO, patient: bool = True) -> Result:
     """Score tensors where they are. Only the finished arrays move to the host."""
-    grid = _as_the_convention_has_it(grid, convention)
+    grid = convention.on_grid(grid)
+    grid = replace(grid, recalls=INTEGRATION_RULES[convention.integration].recalls or grid.recalls)
     names, required = grid.class_names(run.classes), required_objects(run, grid, convention)
     to_find = totals_by_class(grid.class_of(run.objects.label), required, len(names))
     accumulator = Accumulator(to_find, grid, grid.panels, convention)
@@ -59,12 +60,17 @@ def evaluate_tensors(run: RunTensors, grid: Grid, convention: Convention = COCO,
         scores = _as_numpy([block.outcomes.scores for block in blocks])
         starts = offsets_of(torch.cat([block.outcomes.class_starts.diff() for block in blocks]))
         of_all_sizes = _as_numpy([to_find[:, 0]])
-        operating_point = trainer_operating_point(matches, scores, _as_numpy([starts]), of_all_sizes)
+        operating_point = trainer_operating_point(
+            matches, scores, _as_numpy([starts]), of_all_sizes, convention.smooths_f1
+        )
+    statistics = run.benchmark.statistics(run.task, grid)
+    if convention.class_caps:
+        statistics["AP"] = statistics["AP"]._replace(cap=convention.class_caps[0])
     return Result(
         task=run.task.name,
         classes=names,
         grid=grid,
-        statistics=run.benchmark.statistics(run.task, grid),
+        statistics=statistics,
         curves=_curves(accumulator.finish(), grid),
         convention=convention.name,
         matches=matches,
@@ -84,15 +90,6 @@ def visit_overlaps(run: Run, lowest: float, visit: Callable[[Ints, Ints, Floats]
         for pairs in pairs_in_rounds(tensors, block, COCO, lowest):
             rows = take(block.detections, pairs.slot), take(block.objects, pairs.object), pairs.overlap
             visit(*(each.numpy() for each in rows))
-
-
-def _as_the_convention_has_it(grid: Grid, convention: Convention) -> Grid:
-    return replace(
-        grid,
-        max_dets=grid.max_dets if convention.cap == "class" else (NO_CAP,),  # Ranking applies a cap on each image
-        areas=grid.areas if convention.by_size else grid.areas[:1],
-        recalls=INTEGRATION_RULES[convention.integration].recalls or grid.recalls,
-    )
 
 
 def _curves(arrays: Arrays, grid: Grid) -> Curves:

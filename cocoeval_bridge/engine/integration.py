@@ -14,9 +14,11 @@ import torch
 from torch import Tensor
 
 from cocoeval_bridge.core.grid import evenly_spaced
-from cocoeval_bridge.engine.conventions.base import Integration
+from cocoeval_bridge.engine.conventions.base import Integration, Ramp
 from cocoeval_bridge.engine.curves import Points
 from cocoeval_bridge.engine.primitives import expand, take, where_true
+
+SHORT_RAMP = 0.01  # of recall
 
 
 class Reach(NamedTuple):
@@ -68,14 +70,15 @@ def exact_area(points: Points, to_find: Tensor) -> Tensor:
     return envelope.new_zeros(len(to_find)).index_add_(0, points.curve, envelope) / to_find
 
 
-def trapezoid_area(curves: Sampled, ramp: bool) -> Tensor:
+def trapezoid_area(curves: Sampled, ramp: Ramp) -> Tensor:
     """The YOLO trainers: trapezoids between the samples of the envelope, as [IoU, curves].
 
-    With `ramp`, the samples past a curve's end first get a line that falls from its last point to 0 at recall 1.
+    With a `ramp`, the samples past a curve's end first get a line that falls from its last point to 0.
     """
-    if ramp:
+    if ramp != "none":
         end, recalls = curves.final_recall[:, None], curves.recalls[:, None]
-        line = curves.final_precision[:, None] * (1 - recalls) / (1 - end).clamp(min=np.spacing(1))
+        foot = end + SHORT_RAMP if ramp == "short" else torch.ones_like(end)
+        line = curves.final_precision[:, None] * (foot - recalls).clamp_(min=0) / (foot - end).clamp(min=np.spacing(1))
         # A final recall of -1 marks a curve with nothing to find.
         curves.precision.add_(torch.where((recalls >= end) & (end >= 0), line, 0))
     return torch.trapezoid(curves.precision, curves.recalls, dim=1)
@@ -90,7 +93,7 @@ class IntegrationRule:
     recalls: tuple[float, ...] | None = None  # None: the grid's own
     must_pass: bool = False  # to stop exactly on a recall is not to reach it, as under linear interpolation
     area_of_points: Callable[[Points, Tensor], Tensor] | None = None
-    area_of_samples: Callable[[Sampled, bool], Tensor] | None = None
+    area_of_samples: Callable[[Sampled, Ramp], Tensor] | None = None
 
 
 INTEGRATION_RULES: dict[Integration, IntegrationRule] = {

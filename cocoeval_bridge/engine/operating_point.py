@@ -1,15 +1,18 @@
-"""The P, R and F1 that the YOLO trainers print: at the one confidence with the best smoothed mean F1."""
+"""The P, R and F1 that the YOLO trainers print: at the one confidence with the best mean F1."""
 
 import numpy as np
 
 from cocoeval_bridge.core.ragged import Floats, Ints
+from cocoeval_bridge.core.summary import OPERATING_POINT
 from cocoeval_bridge.engine.matches import Matches
 
 CONFIDENCES = np.linspace(0, 1, 1000)
 SMOOTHING = 101  # confidences in the moving average of the mean F1
 
 
-def trainer_operating_point(matches: Matches, scores: Floats, class_starts: Ints, to_find: Ints) -> dict[str, Floats]:
+def trainer_operating_point(
+    matches: Matches, scores: Floats, class_starts: Ints, to_find: Ints, is_smoothed: bool
+) -> dict[str, Floats]:
     """P, R and F1 by class at the lowest IoU threshold, -1 for a class with no objects.
 
     `scores` and `class_starts` follow `matches.ranked`.
@@ -28,7 +31,8 @@ def trainer_operating_point(matches: Matches, scores: Floats, class_starts: Ints
 
     columns = np.full((3, len(to_find)), -1.0)
     if len(present):
-        padded = np.pad(f1.mean(axis=0), SMOOTHING // 2, mode="edge")
-        best = np.convolve(padded, np.full(SMOOTHING, 1 / SMOOTHING), mode="valid").argmax()
+        window = SMOOTHING if is_smoothed else 1
+        padded = np.pad(f1.mean(axis=0), window // 2, mode="edge")
+        best = np.convolve(padded, np.full(window, 1 / window), mode="valid").argmax()
         columns[:, present] = precision[:, best], recall[:, best], f1[:, best]
-    return dict(zip(("P", "R", "F1"), columns, strict=True))
+    return dict(zip(OPERATING_POINT, columns, strict=True))

@@ -12,7 +12,7 @@ from torch import Tensor
 from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.benchmarks.base import Benchmark
 from cocoeval_bridge.core.findings import refusal
-from cocoeval_bridge.core.run import Run, Shapes
+from cocoeval_bridge.core.run import Run, Shapes, SigmaRule
 from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.tasks.base import Task
 
@@ -43,6 +43,7 @@ class RunTensors:
     scores: Tensor  # [detections]
     tie_order: Tensor | None = None  # a permutation of the detections, to order equal scores in place of file order
     sigmas: tuple[float, ...] = ()  # for OKS, one for each keypoint
+    other_sigmas: Mapping[SigmaRule, tuple[float, ...]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, run: Run, device: str | torch.device = "cpu") -> "RunTensors":
@@ -69,6 +70,7 @@ class RunTensors:
             scores=moved(run.detections.scores),
             tie_order=None if run.detections.tie_order is None else moved(run.detections.tie_order),
             sigmas=run.sigmas,
+            other_sigmas=run.other_sigmas,
         )
 
 

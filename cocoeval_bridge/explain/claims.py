@@ -1,15 +1,17 @@
 """Numbers that a paper or a trainer printed, and which rules would give them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
+from typing import NamedTuple
 
 from cocoeval_bridge.core.findings import refusal
-from cocoeval_bridge.core.summary import Stats
 from cocoeval_bridge.diff.cells import ROUNDING
-from cocoeval_bridge.engine.conventions import by_name
+from cocoeval_bridge.engine.conventions.base import Convention
 
 ALIASES = {"map": "ap", "map50": "ap50", "map75": "ap75", "map50-95": "ap", "ap50-95": "ap"}
+METRICS = ("AP", "AP50", "AP75")
+UNNAMED = METRICS[:2]  # what people mean by a bare "mAP", the likelier first
 
 
 @dataclass(frozen=True)
@@ -34,29 +36,60 @@ class Claim:
         return value is not None and abs(value - self.value) <= self.tolerance + slack
 
 
+class Attempt(NamedTuple):
+    """One number that one tool's rules give on the run."""
+
+    rules: Convention
+    metric: str
+    value: float
+    slack: float = 0  # how far the tool's printed number may lie from it, since its saved files lose something
+
+    def fits(self, claim: Claim) -> bool:
+        return claim.fits(self.value, self.slack or ROUNDING)
+
+
 @dataclass(frozen=True)
 class CheckedClaim:
     claim: Claim
     official: float | None
-    given_by: Mapping[str, float]  # other conventions whose number is the claim or next to it
+    rules: Convention  # by which the claim was made
+    value: float | None  # what those rules give
+    fitting: Sequence[Attempt] = ()  # if it does not hold, the rules that give it
 
     @property
     def holds(self) -> bool:
-        return self.claim.fits(self.official)
+        return self.claim.fits(self.value)
+
+    @property
+    def given_by(self) -> dict[str, float]:
+        return {each.rules.name: each.value for each in self.fitting}
 
     def __str__(self) -> str:
         claim = f"{self.claim.name}={self.claim.text}"
-        if self.official is None:
-            return f"{claim} does not hold: the official number is undefined."
+        number = "the official number" if self.rules.is_official else f"the number by the {self.rules.name} convention"
+        if self.value is None:
+            return f"{claim} does not hold: {number} is undefined."
         if self.holds:
-            return f"{claim} holds: the official number is {self.official:.6f}."
+            return f"{claim} holds: {number} is {self.value:.6f}."
+        gap = f"{self.value - self.claim.value:+.6f} from the claim"
+        fails = f"{claim} does not hold: {number} is {self.value:.6f}, {gap}."
+        if self.rules.name in self.given_by:
+            return f"{fails} A trainer's saved files lose that much, so expect fewer digits."
         givers = ", ".join(f"{name} ({value:.4f})" for name, value in self.given_by.items())
-        gap = f"{self.official:.6f}, {self.official - self.claim.value:+.6f} from the claim"
-        return f"{claim} does not hold: the official number is {gap}. " + (
+        return f"{fails} " + (
             f"Conventions that give it, or as nearly as saved files can: {givers}."
             if givers
             else "No other convention gives it."
         )
+
+
+def read_claimed(text: str) -> tuple[Claim, Sequence[str]]:
+    """`--claimed 94.6` or `--claimed AP50=94.6`, and the metrics that it may be."""
+    name, _, number = (each.strip() for each in text.rpartition("="))
+    metric = ALIASES.get(name.lower(), name.lower()).upper()
+    if name and metric not in METRICS:
+        raise refusal("bad-option", f"`--claimed` takes a number, or one named as {', '.join(METRICS)}: AP50=94.6.")
+    return Claim.read(metric or METRICS[0], number), (metric,) if name else UNNAMED
 
 
 def read_claims(written: Sequence[tuple[str, str]], known: Sequence[str]) -> list[Claim]:
@@ -77,11 +110,9 @@ def read_claims(written: Sequence[tuple[str, str]], known: Sequence[str]) -> lis
     return claims
 
 
-def givers(claim: Claim, by_convention: Mapping[str, Stats]) -> dict[str, float]:
-    """The conventions whose number rounds to the claim, then those that are off by what their saved files lose."""
-    found = {}
-    for name, stats in by_convention.items():
-        value = stats.get(claim.name)
-        if value is not None and claim.fits(value, by_name(name).saved_file_slack or ROUNDING):
-            found[name] = value
-    return dict(sorted(found.items(), key=lambda item: not claim.fits(item[1])))
+def fitting(claim: Claim, attempts: Iterable[Attempt]) -> list[Attempt]:
+    """Those that round to the claim, in their order; then, nearest first, those that are off by no more than slack."""
+    return sorted(
+        (each for each in attempts if each.fits(claim)),
+        key=lambda each: 0 if claim.fits(each.value) else abs(each.value - claim.value),
+    )

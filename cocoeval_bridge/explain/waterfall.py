@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cocoeval_bridge.core.file_names import base_name, without_image_suffix
+from cocoeval_bridge.core.findings import listed
 from cocoeval_bridge.core.grid import Grid
 from cocoeval_bridge.core.ragged import Bools, Floats
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.engine.evaluate import evaluate
-from cocoeval_bridge.explain.stages import UNCHANGED, Stage
+from cocoeval_bridge.explain.stages import TITLES, UNCHANGED, Stage
 
 SHOWN = 3
 
@@ -24,33 +25,33 @@ class Step:
     thresholds: Sequence[tuple[float, float]] = ()
     example: str | None = None  # an image
 
+    @property
+    def title(self) -> str:
+        return TITLES[self.cause]
 
-def waterfall(stages: Sequence[Stage], official: Grid, device: str) -> tuple[float, list[Step]]:
-    """The first stage's AP, and steps that sum to the way from there to the last stage's."""
+
+def waterfall(stages: Sequence[Stage], official: Grid, metric: str, device: str) -> tuple[float, list[Step]]:
+    """The first stage's `metric`, such as AP50, and steps that sum to the way from there to the last stage's."""
     results: list[Result] = []
     for index, stage in enumerate(stages):
         before = stages[index - 1]
         same = index and stage.run is before.run and (stage.convention, stage.iou) == (before.convention, before.iou)
-        grid = replace(official, iou=stage.iou, areas=official.areas[:1], max_dets=official.max_dets[-1:])
+        grid = Grid(stage.iou, official.areas[:1], official.max_dets[-1:], recalls=official.recalls)
         results.append(
             results[-1] if same else evaluate(stage.run, grid, replace(stage.convention, operating_point=False), device)
         )
 
     # Each knob is measured on the classes that count all the way; the rest of the gap is the change of classes.
     names = stages[0].run.classes.names
-    tables = [_ap_by_name(result, names) for result in results]
+    tables = [_ap_by_name(result, metric, names) for result in results]
     common = np.all([~np.isnan(table[0]) for table in tables], axis=0)
-    first, last = (result.stats["AP"] or 0.0 for result in (results[0], results[-1]))
+    first, last = (result.stats[metric] or 0.0 for result in (results[0], results[-1]))
     steps = []
     for index, stage in enumerate(stages[1:], 1):
         if stage.is_change_of_classes:
             delta = (last - _mean(tables[-1], common)) - (first - _mean(tables[0], common))
-            odd = [(name, 0.0) for name in sorted(_counted(results[0]) ^ _counted(results[-1]))]
-            sentence = (
-                f"{stage.sentence} That differs for: {', '.join(name for name, _ in odd[:SHOWN])}."
-                if odd
-                else UNCHANGED
-            )
+            odd = sorted(_counted(results[0]) ^ _counted(results[-1]))
+            sentence = f"{stage.sentence} That differs for: {listed(odd, shown=SHOWN)}." if odd else UNCHANGED
             steps.append(Step("classes", delta if abs(delta) > 1e-15 else 0.0, sentence))
         else:
             pair = slice(index - 1, index + 1)
@@ -58,9 +59,12 @@ def waterfall(stages: Sequence[Stage], official: Grid, device: str) -> tuple[flo
     return first, steps
 
 
-def _ap_by_name(result: Result, names: Sequence[str]) -> Floats:
-    """[IoU, classes] in the order of `names`, which another ground truth may not share."""
-    table = result.ap[..., 0, -1]
+def _ap_by_name(result: Result, metric: str, names: Sequence[str]) -> Floats:
+    """[the metric's thresholds, classes] in the order of `names`, which another ground truth may not share."""
+    statistic, grid = result.statistics[metric], result.grid
+    area, cap = statistic.panel(grid) or (0, -1)
+    table = result.ap[..., area, cap]
+    table = table if statistic.iou is None else table[[grid.iou_index(statistic.iou) or 0]]
     if list(result.classes) == list(names):
         return table
     column = {name.casefold(): index for index, name in enumerate(result.classes)}
@@ -88,7 +92,7 @@ def _step(
     if not moved:
         return Step(cause, delta, sentence)
     thresholds = []
-    if stages[0].iou == stages[1].iou:
+    if stages[0].iou == stages[1].iou and len(tables[0]) == len(stages[0].iou):
         by_threshold = (tables[1] - tables[0])[:, common].mean(axis=1)
         thresholds = [(round(stages[1].iou[row], 10), float(by_threshold[row])) for row in _largest(by_threshold)]
     classes = [(names[row], float(by_class[row])) for row in moved]

@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
 from cocoeval_bridge.core.file_names import base_name, without_image_suffix
 from cocoeval_bridge.core.findings import Findings, counted, listed, refusal
-from cocoeval_bridge.core.options import ImageIds
+from cocoeval_bridge.core.options import AnyPath, ImageIds
 from cocoeval_bridge.core.ragged import Floats, Ints
 from cocoeval_bridge.core.run import Images
 from cocoeval_bridge.core.written import WrittenId, plain_id
@@ -163,19 +164,21 @@ class Joins:
             findings.add_at("ambiguous-image", in_order, self.predictions.key_files.__getitem__, message)
 
 
-def listed_images(path: Path, images: Images, has_own_ids: bool) -> Ints:
-    """The images that a `--subset` file lists, by name or, in COCO ground truth, by id."""
-    lines = read_lines(path)
+def listed_images(subset: AnyPath | Sequence[str], images: Images, has_own_ids: bool) -> Ints:
+    """The images that `--subset` lists, by name or, in COCO ground truth, by id."""
+    name, lines = (
+        (Path(subset).name, read_lines(Path(subset))) if isinstance(subset, str | PathLike) else ("list", subset)
+    )
     index = NameIndex(images.names)
     fits = [index.find(line) for line in lines]
     if has_own_ids and all(by_id := fits_by_id(images.ids, lines)):
         if all(fits) and sorted(fits) != sorted(by_id):
             message = "could list image ids or stems. List file names with their suffix."
-            raise refusal("ambiguous-image", f"{path.name} {message}")
+            raise refusal("ambiguous-image", f"The `--subset` {name} {message}")
         fits = by_id
     if not lines or (unclear := [line for line, rows in zip(lines, fits, strict=True) if len(rows) != 1]):
         what = f"{listed(unclear)} is not exactly one image of the ground truth" if lines else "it lists no image"
-        raise refusal("bad-option", f"`--subset` {path.name}: {what}. List one file name, stem or id a line.")
+        raise refusal("bad-option", f"`--subset` {name}: {what}. List one file name, stem or id a line.")
     return np.unique([rows[0] for rows in fits])
 
 

@@ -20,7 +20,7 @@ VOC_CLASSES = (
 )  # fmt: skip
 
 
-def joined_lists(parsed: ParsedTruth, findings: Findings) -> tuple[Images, Classes, Ints, Ints]:
+def joined_lists(parsed: ParsedTruth, ignores_classes: bool, findings: Findings) -> tuple[Images, Classes, Ints, Ints]:
     """The images, the classes, and each object's row in both. An object with -1 for either has been reported."""
     shapes = parsed.shapes
     if parsed.format.has_ids:
@@ -34,7 +34,7 @@ def joined_lists(parsed: ParsedTruth, findings: Findings) -> tuple[Images, Class
 
     ids, order = number_images(parsed.image_names)
     images = Images(ids, [parsed.image_names[row] for row in order], parsed.image_sizes[order], parsed.image_folder)
-    names, label = _by_index(parsed, findings) if parsed.class_keys is None else _by_name(parsed)
+    names, label = _by_index(parsed, ignores_classes, findings) if parsed.class_keys is None else _by_name(parsed)
     classes = Classes(list(range(1, len(names) + 1)), list(names))  # COCO's category ids start at 1
     return images, classes, np.argsort(order)[shapes.image], label
 
@@ -115,8 +115,10 @@ def _rows_by_id(keys: Sequence[WrittenId], ids: Sequence[ImageId], what: str, fi
     return np.array([exact[key] if key in exact else loose.get(plain_id(key), -1) for key in keys], np.int64)
 
 
-def _by_index(parsed: ParsedTruth, findings: Findings) -> tuple[Sequence[str], Ints]:
+def _by_index(parsed: ParsedTruth, ignores_classes: bool, findings: Findings) -> tuple[Sequence[str], Ints]:
     index, count = parsed.shapes.category, len(parsed.class_names)
+    if ignores_classes and index.max(initial=0) < MAX_CLASSES:  # a data.yaml for `single_cls` may name just one
+        return [*parsed.class_names, *map(str, range(count, index.max(initial=0) + 1))], index
     message = f"the class is not among the data set's {count} (0 to {count - 1}). Fix the row or the names."
     findings.add_at("corrupt-row", np.flatnonzero(index >= count), parsed.shapes.place, message)
     return parsed.class_names, np.where(index < count, index, -1)

@@ -9,11 +9,12 @@ from typing import cast
 import numpy as np
 
 from cocoeval_bridge.core.file_names import absolute
-from cocoeval_bridge.core.findings import Findings, InputError
+from cocoeval_bridge.core.findings import Findings, InputError, by_weight
 from cocoeval_bridge.core.options import Loading, Options, Reading, part
 from cocoeval_bridge.core.run import Detections, Run, Source
 from cocoeval_bridge.formats.parsed import Predictions
 from cocoeval_bridge.formats.pixel_rows import PIXEL_ROWS
+from cocoeval_bridge.loading.class_choice import with_chosen_classes
 from cocoeval_bridge.loading.class_join import join_classes
 from cocoeval_bridge.loading.data_sets import open_layout
 from cocoeval_bridge.loading.detections import Placed, place_on
@@ -66,21 +67,25 @@ class Loader:
             accepted = (*self.options["accept"], *doubt.rival.options.get("accept", ()))
             options = cast(Options, {**self.options, **doubt.rival.options, "accept": accepted})
             rival = Loader(options, self.working_folder.path)._read(ground_truth, results, doubt.rival.altered)
-            return _pooled(rival) if rival and options["class_agnostic"] else rival
+            return rival.pooled() if rival and options["class_agnostic"] else rival
 
         codes = {doubt.code for doubt in self.doubts} | {each.code for each in self.findings.items}
-        if is_agnostic := self.options["class_agnostic"]:
+        is_agnostic, chosen = self.options["class_agnostic"], self.options["classes"]
+        is_classless = bool(is_agnostic and run and len(run.source.category_map) <= 1)  # as under `single_cls`
+        if is_agnostic and (is_classless or not chosen):
             self.doubts = [doubt for doubt in self.doubts if doubt.code not in ABOUT_CLASSES]
         self._refuse_worst_doubt(run, under, scorer)
         if run and not self.findings.refused:
             name = self.predictions_name
             check_not_spoiled(name, run, self.files, self.findings)
+            if chosen:
+                run = with_chosen_classes(run, chosen, is_classless)
             if is_agnostic and codes & set(ABOUT_CLASSES):
-                run = _pooled(run)  # so that no later step can use classes that are not to be trusted
+                run = run.pooled()  # so that no later step can use classes that are not to be trusted
             check_run(name, run, self.findings)
         if run is None or self.findings.refused:
             raise InputError(self.findings.items)
-        return replace(run, findings=tuple(self.findings.items))
+        return replace(run, findings=by_weight(self.findings.items))
 
     def _refuse_worst_doubt(self, run: Run | None, under: Callable[[Doubt], Run | None], scorer: Scorer) -> None:
         """One fault can raise several doubts. Its true cause is the one whose rival reading scores best."""
@@ -88,7 +93,7 @@ class Loader:
         def average_precision(each: Run | None, doubt: Doubt) -> float | None:
             if each is None:
                 return None
-            each = _pooled(each) if self.options["class_agnostic"] else each
+            each = each.pooled() if self.options["class_agnostic"] else each
             return scorer(replace(each, task=BOXES.name, sigmas=()) if doubt.on_boxes else each)
 
         standing = []
@@ -137,7 +142,7 @@ class Loader:
         return None
 
     def _predictions(self, results: Path | Results | None) -> Predictions:
-        predictions = parse_predictions([] if results is None else results, self.task, self.findings)
+        predictions = parse_predictions([] if results is None else results, self.task, self.options, self.findings)
         if results is not None and not len(predictions) and not self.findings.refused:
             self.findings.add("empty-results", f"{predictions.name} holds no detection, so every AP is 0.")
         self.predictions_name = predictions.name
@@ -183,8 +188,9 @@ class Loader:
         run = Run(
             task.name, truth.images, truth.classes, truth.objects, detections, sigmas, source, (), truth.benchmark
         )
+        run = replace(run, other_sigmas=task.other_sigmas(truth.sigmas, truth.point_shape, options))
         if options["subset"]:
-            run = run.on_images(listed_images(Path(options["subset"]), run.images, truth.format.has_ids))
+            run = run.on_images(listed_images(options["subset"], run.images, truth.format.has_ids))
         return run
 
     def _note_unused(self, truth: Truth, split: str | None, predictions: Predictions | None) -> None:
@@ -200,8 +206,3 @@ class Loader:
             self.unused |= dict.fromkeys(PREDICTION_OPTIONS, "there are no predictions")
         elif not predictions.score_columns:
             self.unused["score_column"] = "the predictions are not text rows"
-
-
-def _pooled(run: Run) -> Run:
-    """As one class, with the rows class by class as COCOeval pools them, so that ties fall alike."""
-    return run.take(*(np.argsort(each.label, kind="stable") for each in (run.objects, run.detections))).as_one_class()

@@ -23,7 +23,7 @@ from cocoeval_bridge.core.folders import entries, files_under, first_child
 from cocoeval_bridge.core.options import Options
 from cocoeval_bridge.core.run import Images
 from cocoeval_bridge.formats.coco.annotations import parse_annotations
-from cocoeval_bridge.formats.coco.results import JsonResults
+from cocoeval_bridge.formats.coco.results import JsonResults, ModelResults
 from cocoeval_bridge.formats.image_headers import image_sizes
 from cocoeval_bridge.formats.parsed import ParsedTruth, Predictions
 from cocoeval_bridge.formats.pixel_rows import (
@@ -45,7 +45,8 @@ from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.tasks.base import Task
 
 GroundTruth = str | PathLike[str] | dict[str, Any]
-Results = str | PathLike[str] | list[Any] | dict[str, Any]
+Results = str | PathLike[str] | list[Any] | dict[str, Any] | ModelResults
+WEIGHTS_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".weights", ".onnx", ".engine", ".torchscript", ".tflite")
 
 
 def existing(path: str | PathLike[str]) -> Path:
@@ -57,17 +58,31 @@ def existing(path: str | PathLike[str]) -> Path:
 def results_in(path: Path, remarks: list[str]) -> Path:
     """A run folder's JSON if it has one, else its text files."""
     if not path.is_dir():
+        _refuse_weights(path)
         return path
     jsons = [entry.name for entry in entries(path) if entry.name.lower().endswith("predictions.json")]
     if len(jsons) > 1:
         raise refusal("missing-file", f"{path} holds several results files ({listed(jsons)}). Name one.")
     labels = first_child(path, "labels")
+    if not jsons and not labels and (weights := first_child(path, "weights/best.pt", "best.pt")):
+        _refuse_weights(weights)
     if jsons and labels and entries(labels):
         remarks.append(f"The run folder has both {jsons[0]} and text files; the JSON was read.")
     return path / jsons[0] if jsons else labels or path
 
 
-def parse_predictions(results: Path | Results, task: Task, findings: Findings) -> Predictions:
+def _refuse_weights(path: Path) -> None:
+    if path.suffix.lower() in WEIGHTS_SUFFIXES:
+        remedy = f"To run an Ultralytics model and check its number: cocoeval-bridge val {path} data.yaml"
+        raise refusal("bad-option", f"{path.name} is a model's weights, not its predictions. {remedy}")
+
+
+def parse_predictions(results: Path | Results, task: Task, options: Options, findings: Findings) -> Predictions:
+    if isinstance(results, ModelResults):
+        predictions = JsonResults(JsonValue("the predictions", results.rows), task, findings)
+        predictions.category_names = results.names
+        predictions.numbering = "zero-based" if options["category_ids"] or options["pred_names"] else "named"
+        return predictions
     if not (isinstance(results, Path) and results.is_dir()):
         return JsonResults(_json(results, "the predictions"), task, findings)
     paths = [path for path in files_under(results, {".txt"}, findings) if base_name(path).lower() != "classes.txt"]

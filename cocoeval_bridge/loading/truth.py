@@ -51,7 +51,7 @@ def checked_truth(parsed: ParsedTruth, task: Task, options: Options, findings: F
     if parsed.format.only_boxes and not task.only_boxes:
         message = f"holds boxes only, so it cannot be scored with `--task {task.name}`."
         raise refusal("bad-option", f"{parsed.format.name} {message}")
-    images, classes, image, label = joined_lists(parsed, findings)
+    images, classes, image, label = joined_lists(parsed, options["class_agnostic"], findings)
     rows = np.flatnonzero((image >= 0) & (label >= 0))
     ids = annotation_ids(parsed, findings)
     if task.needs_points and not parsed.point_shape:

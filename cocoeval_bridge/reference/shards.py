@@ -39,7 +39,7 @@ def job_for(run: Run, grid: Grid, truth: bytes | str, results: bytes | str) -> M
         "maxDets": list(grid.max_dets),
         "areaRng": [[area.low, area.high] for area in grid.areas],
         "areaRngLbl": [area.name for area in grid.areas],
-        "useCats": int(not grid.class_agnostic),
+        "useCats": int(not grid.class_agnostic or not TASKS[run.task].reference_pools_classes),
     }
     params |= {"kpt_oks_sigmas": list(run.sigmas)} if run.sigmas else {}
     scorer = BENCHMARKS[run.benchmark].reference

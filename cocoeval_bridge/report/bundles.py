@@ -8,7 +8,7 @@ import pandas as pd
 
 from cocoeval_bridge.core.files import Content
 from cocoeval_bridge.core.result import Result
-from cocoeval_bridge.report import documents, wording
+from cocoeval_bridge.report import documents, explained, wording
 from cocoeval_bridge.report.tables import as_csv, as_markdown, in_all_formats, latex_text, markdown_text
 from cocoeval_bridge.workflows import record
 from cocoeval_bridge.workflows.explain import Explanation
@@ -69,11 +69,9 @@ def of_verification(verification: Verification, folder: Path) -> Bundle:
 
 
 def waterfall_table(explanation: Explanation) -> pd.DataFrame:
-    rows = [
-        (name, change, level, " ".join(sentences))
-        for name, change, level, sentences in wording.waterfall_rows(explanation)
-    ]
-    return pd.DataFrame(rows, columns=["step", "change", "AP", "why"]).set_index("step")
+    """Every step by its name in JSON, as fractions."""
+    rows = [(row.name, row.change, row.level, " ".join(row.sentences)) for row in explained.rows(explanation)]
+    return pd.DataFrame(rows, columns=explained.headings(explanation)).set_index("step")
 
 
 def of_explanation(explanation: Explanation) -> Bundle:

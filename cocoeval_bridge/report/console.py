@@ -11,7 +11,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from cocoeval_bridge.core.findings import Finding
+from cocoeval_bridge.core.findings import Finding, by_weight
 from cocoeval_bridge.core.progress import Progress
 from cocoeval_bridge.report.text import cell_text, printable, shortened
 
@@ -53,12 +53,9 @@ class Screen:
         self.console.print(text)
 
     def findings(self, findings: Sequence[Finding]) -> None:
-        for severity, style in SEVERITY_STYLES.items():
-            for each in findings:
-                if each.severity == severity:
-                    self.console.print(
-                        Text.assemble((f"{severity} [{each.code}]", style), " ", printable(each.message))
-                    )
+        for each in by_weight(findings):
+            head = (f"{each.severity} [{each.code}]", SEVERITY_STYLES[each.severity])
+            self.console.print(Text.assemble(head, " ", printable(each.message)))
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from cocoeval_bridge.core.findings import Finding
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.formats.coco.export import ground_truth_json, results_json
+from cocoeval_bridge.report import explained
 
 if TYPE_CHECKING:
     from cocoeval_bridge.analysis.history import History
@@ -83,6 +84,8 @@ def of_verification(verification: "Verification") -> Document:
                 "name": each.claim.name,
                 "claimed": each.claim.value,
                 "official": each.official,
+                "convention": each.rules.name,
+                "value": each.value,
                 "holds": each.holds,
                 "given_by": dict(each.given_by),
             }
@@ -109,7 +112,7 @@ def _of_witness(witness: "Witness") -> Document:
 
 
 def of_explanation(explanation: "Explanation") -> Document:
-    verification = explanation.verification
+    verification, fitting = explanation.verification, explanation.fitting
     steps = [
         asdict(step)
         | {
@@ -122,6 +125,13 @@ def of_explanation(explanation: "Explanation") -> Document:
         "verdict": verification.verdict,
         "claimed": explanation.claim and explanation.claim.value,
         "start": {"convention": explanation.convention, "AP": explanation.start},
+        "metric": explanation.metric,
+        "answer": explained.answer(explanation),
+        "explained": explanation.is_explained,
+        "tried": [
+            {"convention": each.rules.name, "metric": each.metric, "value": each.value, "fits": each in fitting}
+            for each in explanation.tried
+        ],
         "steps": steps,
         "official": verification.official.stats,
         "remainder": explanation.remainder,

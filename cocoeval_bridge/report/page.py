@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from cocoeval_bridge.core.boxes import to_corners
 from cocoeval_bridge.core.files import Content
 from cocoeval_bridge.core.progress import Progress, silent
-from cocoeval_bridge.report import bundles, figures, wording
+from cocoeval_bridge.report import bundles, explained, figures, wording
 from cocoeval_bridge.report.figures.canvas import image_bytes, in_both_formats
 from cocoeval_bridge.report.figures.scores import differing_cells
 from cocoeval_bridge.report.tables import as_csv, flat
@@ -55,6 +55,11 @@ def report_files(
     }
     bundle |= {f"figures/worst_image_{place}.jpg": picture for place, picture in enumerate(overlays.values(), 1)}
 
+    if explanation:  # the page has only the steps that moved the number, in points
+        tables["waterfall"] = pd.DataFrame(explained.step_cells(explanation), columns=explained.headings(explanation))
+    if explanation and not explanation.is_explained:
+        header, *rows = explained.tried_cells(explanation)
+        tables["tried"] = pd.DataFrame(rows, columns=header)
     style, script = (_asset(name) for name in ("page.css", "page.js"))
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
@@ -64,6 +69,8 @@ def report_files(
         verification=verification,
         diagnostics=diagnostics,
         wording=wording,
+        explanation=explanation,
+        explained=explained,
         measure=TASKS[verification.run.task].measure,
         version=VERSION,
         wanted=wanted or {},

@@ -10,7 +10,7 @@ from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.diff.cells import distinguishable
 from cocoeval_bridge.engine.conventions import by_name
-from cocoeval_bridge.report import wording
+from cocoeval_bridge.report import explained, wording
 from cocoeval_bridge.report.console import Screen
 from cocoeval_bridge.report.text import cell_text, signed, span
 from cocoeval_bridge.workflows.explain import Explanation
@@ -66,13 +66,8 @@ def show_brief(screen: Screen, verification: Verification) -> None:
 def show_verification(screen: Screen, verification: Verification, with_verdict: bool = True) -> None:
     """The long table first, so that the numbers and the verdict stay on the screen."""
     official, spread, diff = verification.compared, verification.uncertainty, verification.diff
-    name = (
-        "engine"
-        if verification.is_of_engine
-        else "candidate"
-        if verification.candidate
-        else verification.convention.name
-    )
+    convention = verification.convention
+    name = "candidate" if verification.candidate else "engine" if convention.is_official else convention.name
     extra: dict[str, Sequence[Any]] = {"95% interval": list(map(span, spread.class_ap))} if spread else {}
     if not verification.candidate:
         extra[f"{name} AP"] = verification.engine.class_stats()["AP"].tolist()
@@ -145,23 +140,33 @@ def _show_disagreements(screen: Screen, verification: Verification, name: str) -
 
 
 def show_explanation(screen: Screen, explanation: Explanation, with_run: bool = True) -> None:
-    verification = explanation.verification
-    if with_run:
-        show_run(screen, verification.run, verification.findings)
-    if explanation.given_by is not None and explanation.claim:
-        givers = ", ".join(f"{name} ({value:.4f})" for name, value in explanation.given_by.items())
-        screen.line(
-            f"Conventions that give {explanation.claim.text} (a trainer's to within 0.001): {givers or 'none'}.", "bold"
-        )
-    rows = wording.waterfall_rows(explanation)
-    width = max(len(name) for name, *_ in rows)
-    for name, change, level, sentences in rows:
-        head = f"{name:<{width}}  {'' if change is None else signed(change):>8}  {level:.4f}  "
-        screen.hanging(head, "".join(sentences[:1]), "bold" if change is None else "" if change else "dim")
-        for sentence in sentences[1:]:
-            screen.hanging(" " * len(head), sentence, "dim")
+    screen.line(explained.answer(explanation), "bold")
+    screen.lines(explained.doubts(explanation))
     screen.line()
-    show_verdict(screen, verification)
+    if not explanation.is_explained and explanation.tried:
+        header, *tried = explained.tried_cells(explanation)
+        screen.table(header, [[name, *(cell_text(each, 2) for each in values)] for name, *values in tried])
+    if explanation.steps:
+        _show_steps(screen, explanation)
+    if with_run:
+        show_run(screen, explanation.verification.run, explanation.verification.findings)
+    show_verdict(screen, explanation.verification)
+
+
+def _show_steps(screen: Screen, explanation: Explanation) -> None:
+    rows = explained.moving_rows(explanation)
+    width = max(len(row.title) for row in rows)
+    step, change, metric, why = explained.headings(explanation)
+    screen.line(f"  {step:<{width}}  {change:>6}  {metric:>6}  {why}", "bold")
+    for row in rows:
+        change = "" if row.change is None else explained.signed_points(row.change)
+        head = f"  {row.title:<{width}}  {change:>6}  {explained.points(row.level):>6}  "
+        screen.hanging(head, "".join(row.sentences[:1]), "bold" if row.change is None else "")
+        if row.sentences[1:]:
+            screen.hanging(" " * len(head), " ".join(row.sentences[1:]), "dim")
+    if idle := explained.idle_steps(explanation):
+        screen.line(idle, "dim", indent=2)
+    screen.line()
 
 
 def show_validation(screen: Screen, explanation: Explanation, card: ModelCard) -> None:

@@ -4,10 +4,9 @@ from cocoeval_bridge.benchmarks import official_grid
 from cocoeval_bridge.core.findings import counted
 from cocoeval_bridge.core.grid import COCO_IOUS, Grid
 from cocoeval_bridge.core.run import Run
-from cocoeval_bridge.report.text import cell_text, signed, span
+from cocoeval_bridge.report.text import cell_text, span
 from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.version import VERSION
-from cocoeval_bridge.workflows.explain import Explanation
 from cocoeval_bridge.workflows.verify import Verification
 
 REPAIR_PHRASES = {
@@ -36,11 +35,23 @@ REPAIR_PHRASES = {
 }
 
 
+NOT_COCO_ITSELF = (
+    "These look like COCO's own classes, but this is not the COCO benchmark: its number needs COCO's annotation file, "
+    "which has the crowds and areas that converted labels lose."
+)
+
+
+def is_coco_converted(run: Run) -> bool:
+    names = [name.lower() for name in run.classes.names]
+    is_coco = (len(names) == 80 and names[0] == "person") or (names == ["person"] and len(run.sigmas) == 17)
+    return is_coco and not run.source.label_format.has_areas
+
+
 def ground_truth_kind(run: Run) -> str:
     labels = run.source.label_format
     if labels.crowd_noun:
         return f"{labels.name} with {counted(int(run.objects.crowd.sum()), labels.crowd_noun)}"
-    return f"{labels.name} (no crowds, {TASKS[run.task].label_areas}), which is not the COCO benchmark"
+    return f"{labels.name} (no crowds, {TASKS[run.task].label_areas})"
 
 
 def run_line(run: Run) -> str:
@@ -57,7 +68,9 @@ def thresholds_phrase(grid: Grid, task: str) -> str:
 def official_line(verification: Verification) -> str:
     run, official = verification.run, verification.official
     at = "" if official.grid.iou == COCO_IOUS else f" at {thresholds_phrase(official.grid, run.task)}"
-    return f"Official {TASKS[run.task].noun} AP {cell_text(official.stats['AP'])}{at}, on {ground_truth_kind(run)}."
+    number = f"{TASKS[run.task].noun.capitalize()} AP is {cell_text(official.stats['AP'])}{at}"
+    pooled = ", with classes ignored" * official.grid.class_agnostic
+    return f"{number} by COCO's rules{pooled}, on {ground_truth_kind(run)}."
 
 
 def verification_remarks(verification: Verification) -> list[str]:
@@ -70,6 +83,7 @@ def verification_remarks(verification: Verification) -> list[str]:
             f"Every AP is at {grid.max_dets[-1]} detections. pycocotools' own first line is fixed at {usual}, "
             f"and {first}."
         )
+    lines += [NOT_COCO_ITSELF] * is_coco_converted(run)
     if spread := verification.uncertainty:
         lines.append(
             f"Intervals are 95%, from {spread.replicates:,} resamples of the images with seed {spread.seed}. They "
@@ -112,6 +126,7 @@ def methods_sentence(verification: Verification) -> str:
         sentence += f"; cocoeval-bridge {VERSION} reproduced it exactly"
     repairs = dict.fromkeys(REPAIR_PHRASES[each.code] for each in verification.findings if each.severity == "repaired")
     parts = [f"{sentence}.", *run.source.methods]
+    parts += ["These are converted labels, not COCO's own annotations."] * is_coco_converted(run)
     parts.append(f"Input repairs: {'; '.join(repairs)}." if repairs else "The input needed no repair.")
     if accepted := [each.code for each in verification.findings if each.code in (reading.get("accept") or ())]:  # type: ignore[operator]
         parts.append(f"Checks overruled: {', '.join(dict.fromkeys(accepted))}.")
@@ -121,30 +136,3 @@ def methods_sentence(verification: Verification) -> str:
             f"({verification.uncertainty.replicates:,} resamples)."
         )
     return " ".join(parts)
-
-
-def waterfall_rows(explanation: Explanation) -> list[tuple[str, float | None, float, list[str]]]:
-    """(name, change, AP after it, sentences), from the other tool's number to the official one."""
-    rows: list[tuple[str, float | None, float, list[str]]] = []
-    if explanation.claim:
-        rows.append(("printed" if explanation.is_measured else "claimed", None, explanation.claim.value, []))
-        lead = "Not accounted for by the saved files." if not explanation.is_measured else ""
-        causes = [lead, *explanation.likely_causes] if explanation.likely_causes else ["Nothing, to the digits given."]
-        rows.append(("remainder", explanation.remainder, explanation.start, [each for each in causes if each]))
-    basis = "what its validator scored" if explanation.is_measured else "the saved files"
-    rows.append((explanation.convention, None, explanation.start, [f"Its rules on {basis}."]))
-    level = explanation.start
-    for step in explanation.steps:
-        level += step.delta
-        details = [step.sentence]
-        if step.classes:
-            details.append(
-                "Most moved: " + ", ".join(f"{name} {signed(change)}" for name, change in step.classes) + "."
-            )
-        if step.thresholds:
-            details.append(
-                "At IoU " + ", ".join(f"{iou:.2f} {signed(change)}" for iou, change in step.thresholds) + "."
-            )
-        rows.append((step.cause, step.delta, level, details + ([f"Example: {step.example}"] if step.example else [])))
-    scorer = f"pycocotools {explanation.verification.pycocotools_version}."
-    return [*rows, ("official", None, explanation.official, [scorer])]

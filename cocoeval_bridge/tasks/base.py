@@ -11,7 +11,7 @@ from cocoeval_bridge.core.findings import Findings
 from cocoeval_bridge.core.grid import Grid
 from cocoeval_bridge.core.options import Options
 from cocoeval_bridge.core.ragged import Bools, Floats, Ints
-from cocoeval_bridge.core.run import Shapes
+from cocoeval_bridge.core.run import Shapes, SigmaRule
 from cocoeval_bridge.core.written import WrittenShapes
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Task:
     recall_by_cap = True  # its summary has AR1, AR10 and AR100, in place of AR, AR50 and AR75
     overlap: str  # the module of engine/overlaps that measures it
     knobs: tuple[str, ...] = ()  # the fields of a Convention that matter for this task alone
-    reference_pools_classes = True  # COCOeval can score it with `useCats` off
+    reference_pools_classes = True  # COCOeval can score it with `useCats` off; else it must be given one class
     costly_overlap = False  # COCOeval spends its time on overlaps, so splitting a class by threshold gains nothing
 
     # Reading
@@ -89,6 +89,12 @@ class Task:
     ) -> tuple[tuple[float, ...], list[str]]:
         """`Run.sigmas`, and sentences on that choice for a methods section. `stated` are the data set's own."""
         return (), []
+
+    def other_sigmas(
+        self, stated: Sequence[float] | None, point_shape: tuple[int, int] | None, options: Options
+    ) -> dict[SigmaRule, tuple[float, ...]]:
+        """`Run.other_sigmas`. `point_shape` is the number of points, and of values for each."""
+        return {}
 
     # Scoring, writing and drawing
 

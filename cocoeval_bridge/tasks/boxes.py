@@ -11,4 +11,4 @@ class BoxTask(Task):
     json_form = "left, top, width and height"
     own_options = ("box_format",)
     overlap = "boxes"
-    knobs = ("extra_pixel",)
+    knobs = ("extra_pixel", "shift")

@@ -12,7 +12,7 @@ from cocoeval_bridge.core.findings import Findings, refusal
 from cocoeval_bridge.core.grid import ALL_AREAS, COCO_AREAS, Grid
 from cocoeval_bridge.core.options import Options
 from cocoeval_bridge.core.ragged import Bools, Floats, Ints
-from cocoeval_bridge.core.run import Objects, Shapes
+from cocoeval_bridge.core.run import Objects, Shapes, SigmaRule
 from cocoeval_bridge.core.written import WrittenShapes, check_magnitude, packed
 from cocoeval_bridge.tasks.base import Geometry, StatedField, Task
 
@@ -37,7 +37,7 @@ class KeypointTask(Task):
     grid = Grid(areas=(ALL_AREAS, *COCO_AREAS[2:]), max_dets=(20,))
     recall_by_cap = False
     overlap = "keypoints"
-    knobs = ("oks_box_share", "counts_ignored")
+    knobs = ("sigmas", "oks_box_share", "counts_ignored")
     reference_pools_classes = False
     costly_overlap = True
 
@@ -94,6 +94,16 @@ class KeypointTask(Task):
             raise refusal("bad-keypoints", message)
         area = "each annotation's `area`" if has_areas else f"{options['area_factor']:g} of each label's box area"
         return sigmas, [f"OKS uses {area}; the sigmas are {origin}."]
+
+    def other_sigmas(
+        self, stated: Sequence[float] | None, point_shape: tuple[int, int] | None, options: Options
+    ) -> dict[SigmaRule, tuple[float, ...]]:
+        """Ultralytics takes COCO's for the shape [17, 3] alone. The user's own hold under every convention."""
+        if options["sigmas"] or not point_shape:
+            return {}
+        count = point_shape[0]
+        by_shape = COCO_SIGMAS if point_shape == (len(COCO_SIGMAS), 3) else (1 / count,) * count
+        return {"by-shape": by_shape, "stated-or-by-shape": tuple(stated or by_shape)}
 
     def own_area(self, shapes: Shapes) -> Floats:
         return box_area(_extent(_points(shapes)))

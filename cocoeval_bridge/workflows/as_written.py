@@ -15,15 +15,21 @@ from cocoeval_bridge.reference.official import on_files_as_they_are, result_of, 
 HARMLESS = ("missing-info",)
 
 
+def repairs_of(run: Run) -> list[Finding]:
+    """Those that may change what plain pycocotools does."""
+    return [each for each in run.findings if each.severity == "repaired" and each.code not in HARMLESS]
+
+
 def as_written(run: Run, official: Result, options: Options) -> tuple[Stats | str | None, tuple[Finding, ...]]:
     """pycocotools' summary or error (None if there is nothing to try), and the findings with that added."""
     source = run.source
-    repairs = [each for each in run.findings if each.severity == "repaired" and each.code not in HARMLESS]
+    repairs = repairs_of(run)
     if not (repairs and source.label_format.is_pycocotools_own and source.ground_truth and source.predictions):
         return None, run.findings
     # In the worker, a path such as /dev/stdin would lead elsewhere.
     truth, results = (Path(os.path.realpath(each)) for each in (source.ground_truth, source.predictions))
-    if not (truth.is_file() and results.is_file()) or source.options.get("subset"):
+    is_part = source.options.get("subset") or source.options.get("classes")
+    if is_part or not (truth.is_file() and results.is_file()):
         return None, run.findings
 
     grid = official.grid

@@ -1,26 +1,32 @@
 """Why another tool printed another number."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from cocoeval_bridge.core.findings import refusal
 from cocoeval_bridge.core.options import Options
 from cocoeval_bridge.core.progress import Progress, silent
 from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.engine.conventions import by_name
 from cocoeval_bridge.engine.conventions.base import COCO, Convention
 from cocoeval_bridge.engine.conventions.ultralytics import DEFAULT_INPUT_SIZE, ULTRALYTICS
-from cocoeval_bridge.explain.claims import Claim, givers
-from cocoeval_bridge.explain.stages import Stage, knob_stages, saved_file_stages
+from cocoeval_bridge.explain.attempts import PLAIN_PYCOCOTOOLS, has_coarse_masks
+from cocoeval_bridge.explain.claims import METRICS, Attempt, Claim, fitting, read_claimed
+from cocoeval_bridge.explain.stages import TITLES, Stage, coarse_mask_stages, knob_stages
+from cocoeval_bridge.workflows.as_written import repairs_of
 from cocoeval_bridge.workflows.model_card import card_beside
-from cocoeval_bridge.workflows.score import rules, stats_by_convention
+from cocoeval_bridge.workflows.score import rules, tried_by
 from cocoeval_bridge.workflows.verify import Verification, verify
 
 if TYPE_CHECKING:
     from cocoeval_bridge.explain.waterfall import Step
 
-NEAR = 0.01  # how close a convention must come to a claim to be worth starting from
-OTHER_CAUSES = ("The claim may come from other weights, another split, image size or confidence cut, or other labels.",)
+NEAR = 0.01  # a claim further off than this is not put down to what saved files lose
+OTHER_CAUSES = (
+    "The claim may come from other weights, another split, image size or confidence cut, other labels, or only some "
+    "of the classes.",
+)
 
 
 @dataclass(frozen=True)
@@ -28,11 +34,13 @@ class Explanation:
     """claimed + remainder = start, and start + the steps = official."""
 
     verification: Verification
-    rules: Convention  # the other tool's
+    rules: Convention  # the other tool's; COCO's if none was named and none fits
     start: float
     steps: Sequence["Step"]
+    metric: str = "AP"
     claim: Claim | None = None
-    given_by: Mapping[str, float] | None = None  # if the convention was not named: those that give the claim
+    tried: Sequence[Attempt] = ()  # the numbers that the claim was set against
+    is_named: bool = True  # the user said which tool it was
     is_measured: bool = False  # the first steps come from what a validator really scored
 
     @property
@@ -41,20 +49,43 @@ class Explanation:
 
     @property
     def official(self) -> float:
-        return self.verification.official.stats["AP"] or 0.0
+        return self.verification.official.stats[self.metric] or 0.0
 
     @property
     def remainder(self) -> float:
         return self.start - self.claim.value if self.claim else 0.0
 
     @property
+    def fitting(self) -> list[Attempt]:
+        return fitting(self.claim, self.tried) if self.claim else []
+
+    @property
+    def given_by(self) -> dict[str, float] | None:
+        """If the tool was not named: the conventions that give the claim."""
+        named = {each.rules.name + f" as {each.metric}" * (each.metric != "AP"): each.value for each in self.fitting}
+        return None if self.is_named else named
+
+    @property
+    def is_explained(self) -> bool:
+        return not self.claim or self.claim.fits(self.start, 1e-9) or bool(self.fitting)
+
+    @property
     def likely_causes(self) -> Sequence[str]:
+        """Of the remainder."""
         if not self.claim or self.claim.fits(self.start, 1e-9):
             return ()
         if self.is_measured:
             return ("This validator did not score by the rules that are known for its release.",)
-        own = self.rules.saved_file_causes
-        return own if own and abs(self.remainder) <= NEAR else (*own, *OTHER_CAUSES)
+        if self.is_explained:
+            return self.rules.saved_file_causes
+        near = [each for each in self.tried if abs(each.value - self.claim.value) <= NEAR and each.slack]
+        trainer = "A trainer's saved files can lose this much on few images. For Ultralytics, `val` measures it."
+        named = "Check the release (--from TOOL@VERSION) and its cap (--max-dets), or leave out --from to try all."
+        return (*[trainer] * bool(near), *OTHER_CAUSES, *[named] * self.is_named)
+
+
+def tool_named(name: str) -> Convention:
+    return PLAIN_PYCOCOTOOLS if name.strip().lower() == PLAIN_PYCOCOTOOLS.name else by_name(name)
 
 
 def explain(
@@ -67,29 +98,36 @@ def explain(
     progress: Progress = silent,
     verification: Verification | None = None,
 ) -> Explanation:
-    """From `source`'s number on the saved files. With only `claimed`, from the convention that comes closest to it."""
-    claim = None if claimed is None else Claim.read("AP", claimed)
-    by_name(source or COCO.name)  # a wrong name is refused before the long work
+    """From `source`'s number on the saved files. With only `claimed`, from the rules that give it, if any do."""
+    claim, metrics = (None, METRICS[:1]) if claimed is None else read_claimed(claimed)
+    named = tool_named(source) if source else None if claim else ULTRALYTICS  # a wrong name is refused at once
     verification = verification or verify(official_run or run, options | {"convention": COCO.name}, progress=progress)
-    given_by = None
-    if claim and source is None:
-        by_convention = stats_by_convention(run, options)
-        given_by = givers(claim, by_convention)
-        as_ap50 = givers(replace(claim, name="AP50"), by_convention)
-        near = givers(replace(claim, tolerance=NEAR), by_convention)
-        closest = min(near, key=lambda name: abs(near[name] - claim.value), default=COCO.name)
-        source = next(iter(given_by), closest)
-        given_by |= {f"{name} as AP50": value for name, value in as_ap50.items() if name not in given_by}
-    grid, convention = rules(options | {"convention": source or ULTRALYTICS.name}, run.task, run.benchmark)
-    stages = saved_file_stages(Stage("start", "", run, convention, grid.iou), input_size or DEFAULT_INPUT_SIZE)
-    return replace(from_stages(stages, verification, claim), given_by=given_by)
+    run = run if official_run else verification.run
+    input_size = input_size or DEFAULT_INPUT_SIZE
+    if not claim:
+        assert named
+        return _from_tool(named, "AP", run, verification, input_size)
+
+    metrics = [each for each in metrics if verification.official.stats.get(each) is not None]
+    plain = _plain_stats(verification) if named is PLAIN_PYCOCOTOOLS else verification.as_written
+    tried = tried_by(named, run, verification.options, metrics, plain, input_size)
+    # A tool with one threshold of its own has one number, which is that threshold's.
+    tried = [each for each in tried if not (each.metric == "AP" and each.rules.iou and not options["iou"])]
+    if not tried:
+        raise refusal("bad-option", "`--claimed` names a number that this tool and these thresholds do not give.")
+    if not (best := next(iter(fitting(claim, tried)), None)):
+        best = min(tried, key=lambda each: abs(each.value - claim.value))
+        best = best if named else best._replace(rules=COCO, metric=metrics[0])
+    explanation = _from_tool(best.rules, best.metric, run, verification, input_size)
+    steps = explanation.steps if fitting(claim, tried) or named else ()
+    return replace(explanation, steps=steps, claim=replace(claim, name=best.metric), tried=tried, is_named=bool(named))
 
 
 def explanation_if_known(verification: Verification, source: str | None, claimed: str | None) -> Explanation | None:
     """The explanation of a claimed number, or else of the one that `val` recorded beside the predictions."""
     run, card = verification.run, card_beside(verification.run)
     if card and claimed is None and source is None and run.task in card.printed:
-        source, claimed = f"ultralytics@{card.ultralytics}", repr(card.printed[run.task])
+        source, claimed = f"ultralytics@{card.ultralytics}", f"AP={card.printed[run.task]:.4f}"
     if claimed is None and source is None:
         return None
     return explain(
@@ -97,11 +135,43 @@ def explanation_if_known(verification: Verification, source: str | None, claimed
     )
 
 
-def from_stages(stages: Sequence[Stage], verification: Verification, claim: Claim | None) -> Explanation:
-    """Go on from the last of `stages` to the verified number."""
+def from_stages(
+    stages: Sequence[Stage], verification: Verification, metric: str = "AP", same_labels: bool = False
+) -> Explanation:
+    """Go on from the last of `stages` to the verified number. With `same_labels`, its run holds what was verified."""
     from cocoeval_bridge.explain.waterfall import waterfall
 
-    grid = verification.official.grid
-    stages = [*stages, *knob_stages(stages[-1], verification.run, grid.iou)]
-    start, steps = waterfall(stages, grid, verification.options["device"])
-    return Explanation(verification, stages[0].convention, start, steps, claim)
+    grid, last = verification.official.grid, stages[-1]
+    stages = [
+        *stages,
+        *knob_stages(last, last.run if same_labels else verification.run, grid.iou if metric == "AP" else last.iou),
+    ]
+    if grid.class_agnostic:
+        pooled = {id(each.run): each.run.pooled() for each in stages}  # stages that share a run go on sharing it
+        stages = [each._replace(run=pooled[id(each.run)]) for each in stages]
+    start, steps = waterfall(stages, grid, metric, verification.options["device"])
+    return Explanation(verification, stages[0].convention, start, steps, metric)
+
+
+def _from_tool(tool: Convention, metric: str, run: Run, verification: Verification, input_size: int) -> Explanation:
+    if tool is PLAIN_PYCOCOTOOLS:
+        return _from_unrepaired_files(metric, verification)
+    grid, convention = rules(verification.options, run.task, run.benchmark, tool)
+    start = Stage("start", "", run, convention, grid.iou)
+    stages = coarse_mask_stages(start, input_size) if has_coarse_masks(convention, run) else [start]
+    return from_stages(stages, verification, metric)
+
+
+def _from_unrepaired_files(metric: str, verification: Verification) -> Explanation:
+    from cocoeval_bridge.explain.waterfall import Step
+
+    start, repairs = _plain_stats(verification)[metric] or 0.0, repairs_of(verification.run)
+    cause = repairs[0].code if len(repairs) == 1 and repairs[0].code in TITLES else "input-repairs"
+    delta, sentence = (verification.official.stats[metric] or 0.0) - start, " ".join(each.message for each in repairs)
+    return Explanation(verification, PLAIN_PYCOCOTOOLS, start, [Step(cause, delta, sentence)] * bool(repairs), metric)
+
+
+def _plain_stats(verification: Verification) -> dict[str, float | None]:
+    if isinstance(plain := verification.as_written, str):
+        raise refusal("bad-option", f"Plain pycocotools prints no number on these files: it stops with {plain}.")
+    return plain or verification.official.stats

@@ -11,7 +11,6 @@ import msgspec
 from cocoeval_bridge.core.digests import digest, image_digests
 from cocoeval_bridge.core.file_names import absolute, as_unicode, on_disk
 from cocoeval_bridge.core.findings import refusal
-from cocoeval_bridge.core.option_values import FILE
 from cocoeval_bridge.core.options import Options, declared
 from cocoeval_bridge.core.run import Run, Shapes
 from cocoeval_bridge.core.summary import Stats
@@ -21,7 +20,7 @@ from cocoeval_bridge.workflows.verify import Verification
 
 FORMAT_VERSION = 1
 FILE_NAME = "record.json"
-PATH_OPTIONS = [name for name, option in declared(Options).items() if option.parser is FILE]
+PATH_OPTIONS = [name for name, option in declared(Options).items() if option.parser.takes_path]
 SHORT_DIGEST = 12
 PACKAGES = ("numpy", "torch")
 
@@ -59,7 +58,7 @@ def make_record(verification: Verification, folder: Path) -> Record:
     """The record as it would stand in `folder`."""
     run, spread = verification.run, verification.uncertainty
     options: dict[str, Any] = {**verification.options, **run.source.options, "task": run.task}
-    options |= {name: _portable(options[name], folder) for name in PATH_OPTIONS}
+    options |= {name: _portable(options[name], folder) for name in PATH_OPTIONS if isinstance(options[name], Path)}
     options = msgspec.json.decode(msgspec.json.encode(options))
     return Record(
         format_version=FORMAT_VERSION,

@@ -80,7 +80,8 @@ def reproduce(
 
 def _options_to_repeat(record: Record, folder: Path) -> Options:
     given = {name: value for name, value in part(record.options, Options).items() if name not in NOT_REPEATED}
-    given |= {name: records.resolved(str(given[name]), folder) for name in records.PATH_OPTIONS if given.get(name)}
+    paths = [name for name in records.PATH_OPTIONS if isinstance(given.get(name), str)]
+    given |= {name: records.resolved(given[name], folder) for name in paths}
     return checked(given | {"cache": False})
 
 

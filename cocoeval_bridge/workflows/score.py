@@ -1,5 +1,6 @@
 """Scoring with the engine. It is imported late everywhere here, so that pycocotools is at work before torch loads."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
@@ -7,20 +8,23 @@ import numpy as np
 
 from cocoeval_bridge.benchmarks import chosen_grid
 from cocoeval_bridge.core.boxes import box_area
-from cocoeval_bridge.core.findings import Finding, InputError, counted, finding
+from cocoeval_bridge.core.findings import Finding, InputError, by_weight, counted, finding
 from cocoeval_bridge.core.grid import NO_CAP, Grid
 from cocoeval_bridge.core.options import Options, refuse_ignored
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.core.summary import Stats
-from cocoeval_bridge.engine.conventions import ALL_NAMES, by_name
+from cocoeval_bridge.engine.conventions import by_name
 from cocoeval_bridge.engine.conventions.base import COCO, Convention
+from cocoeval_bridge.engine.conventions.ultralytics import DEFAULT_INPUT_SIZE
+from cocoeval_bridge.explain.attempts import PLAIN_PYCOCOTOOLS, attempts, attempts_of, tools_for
+from cocoeval_bridge.explain.claims import Attempt
 from cocoeval_bridge.tasks import TASKS
 
 
-def rules(options: Options, task: str, benchmark: str) -> tuple[Grid, Convention]:
-    """The grid and convention that the options ask for."""
-    convention, grid = by_name(options["convention"]), chosen_grid(options, task, benchmark)
+def rules(options: Options, task: str, benchmark: str, tool: Convention | None = None) -> tuple[Grid, Convention]:
+    """The grid and convention that the options ask for; with `tool`, that one's."""
+    convention, grid = tool or by_name(options["convention"]), chosen_grid(options, task, benchmark)
     if convention.iou and not options["iou"]:
         grid = replace(grid, iou=convention.iou)
     return grid, replace(convention, image_cap=max(convention.image_cap, grid.max_dets[-1]))
@@ -36,6 +40,8 @@ def refuse_unused_caps(options: Options) -> None:
     convention, highest = by_name(options["convention"]), np.max(options["max_dets"] or 0)
     if convention.cap == "none":
         refuse_ignored(options, {"max_dets": f"{convention.name} has no cap"})
+    elif convention.class_caps:
+        refuse_ignored(options, {"max_dets": f"{convention.name} has caps of its own"})
     elif convention.cap == "image" and highest < convention.image_cap:
         reason = f"{convention.name} keeps {convention.image_cap} detections an image, which it can only raise"
         refuse_ignored(options, {"max_dets": reason})
@@ -48,8 +54,22 @@ def score(run: Run, options: Options) -> Result:
     return replace(result, list_findings=partial(_all_findings, run, result, options))
 
 
-def stats_by_convention(run: Run, options: Options) -> dict[str, Stats]:
-    return {name: score(run, options | {"convention": name}).stats for name in ALL_NAMES}
+def tried_by(
+    tool: Convention | None,
+    run: Run,
+    options: Options,
+    metrics: Collection[str],
+    as_written: Stats | str | None,
+    input_size: int = DEFAULT_INPUT_SIZE,
+) -> list[Attempt]:
+    """The `metrics` by one tool's rules, or every tool's. `as_written` is plain pycocotools' on unrepaired files."""
+    tools = [each for each in ([tool] if tool else tools_for(run)) if each is not PLAIN_PYCOCOTOOLS]
+    chosen = (rules(options, run.task, run.benchmark, each) for each in tools)
+    tried = list(attempts(run, chosen, metrics, input_size, options["device"]))
+    if isinstance(as_written, dict) and tool in (None, PLAIN_PYCOCOTOOLS):
+        after_official = sum(each.rules.is_official for each in tried)
+        tried[after_official:after_official] = attempts_of(PLAIN_PYCOCOTOOLS, as_written, metrics)
+    return tried
 
 
 def require_number(run: Run, result: Result) -> None:
@@ -73,7 +93,7 @@ def stats_sized_otherwise(run: Run, options: Options) -> Stats:
 
 
 def _all_findings(run: Run, result: Result, options: Options) -> list[Finding]:
-    return [*run.findings, *scoring_notes(run, result, options)]
+    return list(by_weight([*run.findings, *scoring_notes(run, result, options)]))
 
 
 def scoring_notes(run: Run, result: Result, options: Options) -> list[Finding]:
@@ -88,11 +108,12 @@ def _cap_note(run: Run, result: Result, options: Options) -> list[Finding]:
     grid, convention = rules(options, run.task, run.benchmark)
     matches = result.matches
     assert matches is not None
-    cut = len(run.detections) - int((matches.rank < result.grid.max_dets[-1]).sum())
+    limit = result.grid.max_dets[-1]
+    cut = len(run.detections) - int((matches.rank < limit).sum())
     if not cut or result.stats["AP"] is None:
         return []
-    cap = f"{grid.max_dets[-1]} an image and class" if convention.cap == "class" else f"{convention.image_cap} an image"
-    uncapped = replace(grid, max_dets=(NO_CAP,)), replace(convention, cap="none", by_size=False)
+    cap = f"{limit} an image and class" if convention.cap == "class" else f"{convention.image_cap} an image"
+    uncapped = replace(grid, max_dets=(NO_CAP,)), replace(convention, cap="none", class_caps=None, by_size=False)
     try:
         free = evaluate(run, *uncapped, options["device"], patient=False)
     except TooManyPairs:

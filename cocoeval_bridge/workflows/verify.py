@@ -10,17 +10,17 @@ from cocoeval_bridge.audit.answer import compare_answer
 from cocoeval_bridge.audit.candidate import Call, Candidate, as_corners_give_it
 from cocoeval_bridge.benchmarks import official_grid, statistics
 from cocoeval_bridge.core.digests import run_digest
-from cocoeval_bridge.core.findings import Finding, counted, refusal
+from cocoeval_bridge.core.findings import Finding, by_weight, counted, refusal
 from cocoeval_bridge.core.grid import Grid
 from cocoeval_bridge.core.option_values import claims_in
 from cocoeval_bridge.core.options import Function, Options, declared, refuse_ignored
 from cocoeval_bridge.core.progress import Progress, TaskProgress, silent
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import Run
-from cocoeval_bridge.core.summary import Statistic, Stats
+from cocoeval_bridge.core.summary import OPERATING_POINT, Statistic, Stats
 from cocoeval_bridge.diff.cells import Diff, compare_ap, compare_arrays
 from cocoeval_bridge.engine.conventions.base import Convention
-from cocoeval_bridge.explain.claims import CheckedClaim, Claim, givers, read_claims
+from cocoeval_bridge.explain.claims import Attempt, CheckedClaim, Claim, fitting, read_claims
 from cocoeval_bridge.reference.cache import Entry
 from cocoeval_bridge.reference.official import result_of, start, workers_for
 from cocoeval_bridge.tasks import TASKS
@@ -31,7 +31,7 @@ from cocoeval_bridge.workflows.score import (
     rules,
     score,
     scoring_notes,
-    stats_by_convention,
+    tried_by,
 )
 
 if TYPE_CHECKING:
@@ -99,17 +99,17 @@ class Verification:
     @property
     def is_of_engine(self) -> bool:
         """What was compared with pycocotools is the engine by COCO's rules, not a convention or a candidate."""
-        return self.convention.is_official and not self.candidate
+        return (self.convention.is_official or bool(self.claims)) and not self.candidate
 
     def headline(self) -> str:
         diff, other = self.diff, f"{self.scorer} and pycocotools {self.pycocotools_version}"
         if not self.agrees:
-            return (
-                f"{other} differ in {diff.differing:,} of {counted(diff.compared, 'cell')}, by up to "
-                f"{diff.max_abs_diff:.3g}"
-            )
-        closeness = f"within {self.options['atol']:g}" if self.candidate else "equal"
-        return f"{other} are {closeness} in {'the 1 cell' if diff.compared == 1 else f'all {diff.compared:,} cells'}"
+            values = f"{diff.differing:,} of the {counted(diff.compared, 'value')} compared"
+            return f"{other} differ in {values}, by up to {diff.max_abs_diff:.3g}"
+        if self.candidate:
+            return f"{other} are within {self.options['atol']:g} in the {counted(diff.compared, 'value')} compared"
+        what = "precision and recall for every class, threshold and size"
+        return f"{other} give the same {what if self.is_of_engine else 'AP for every class and threshold'}"
 
     def disagreements(self) -> "pd.DataFrame":
         """Class, IoU threshold, area and maxDets of each, worst first."""
@@ -139,15 +139,23 @@ def verify(
     A candidate that returns no per-class numbers is given the classes apart if it disagrees, or if `every_class`.
     """
     grid, convention = rules(options, run.task, run.benchmark)
-    _check_combination(run, options, convention, candidate)
+    _check_combination(options, convention, candidate)
     run = candidate.fitted(run) if candidate else run
-    claims = read_claims(claims_in(options["expect"]), list(statistics(run.task, grid, run.benchmark)))
+    run = run.pooled() if grid.class_agnostic and not TASKS[run.task].reference_pools_classes else run
+    known = [
+        *statistics(run.task, convention.on_grid(grid), run.benchmark),
+        *OPERATING_POINT * convention.operating_point,
+    ]
+    claims = read_claims(claims_in(options["expect"]), known)
+    # A claim by another tool's rules is meant to differ from pycocotools. So then it is the engine that is compared.
+    is_of_engine = convention.is_official or bool(claims)
     with _official(run, grid, options) as pending:
         from cocoeval_bridge.engine.threads import engine_work
 
         with engine_work(cores=None if pending.cached else 1):  # the workers fill the cores
             engine = score(run, options)
             notes = scoring_notes(run, engine, options)
+            compared = score(run, by_official_rules(options, grid)) if claims and not convention.is_official else engine
         call = candidate(as_corners_give_it(run)) if candidate else None
         if candidate and call and call.answer is None:
             raise refusal("candidate-failed", f"{candidate.name} {call.fault}. `audit` tries it on small inputs.")
@@ -161,15 +169,15 @@ def verify(
         official=official,
         engine=engine,
         convention=convention,
-        scorer="the engine" if convention.is_official else f"the {convention.name} convention",
+        scorer="the engine" if is_of_engine else f"the {convention.name} convention",
         scorer_stats=engine.stats,
-        diff=compare_arrays(official, engine) if convention.is_official else compare_ap(official, engine),
-        findings=(*findings, *notes),
+        diff=compare_arrays(official, compared) if is_of_engine else compare_ap(official, engine),
+        findings=by_weight([*findings, *notes]),
         cached=pending.cached,
         pycocotools_version=pending.version,
         as_written=plain,
-        claims=_checked_claims(claims, official.stats, run, options),
     )
+    verification = replace(verification, claims=_checked_claims(claims, verification))
     if options["bootstrap"]:
         from cocoeval_bridge.analysis.uncertainty import uncertainty
 
@@ -180,19 +188,32 @@ def verify(
     return _with_candidate(verification, candidate, call, progress, every_class) if candidate and call else verification
 
 
-def _check_combination(run: Run, options: Options, convention: Convention, candidate: Candidate | None) -> None:
+def _check_combination(options: Options, convention: Convention, candidate: Candidate | None) -> None:
     if not candidate:
         refuse_ignored(options, dict.fromkeys(declared(Function), "it describes a candidate and none is given"))
     elif not convention.is_official or options["class_agnostic"]:
         raise refusal("bad-option", "A candidate is compared by COCO's rules, class by class. Drop the other option.")
-    if options["class_agnostic"] and not (task := TASKS[run.task]).reference_pools_classes:
-        raise refusal("bad-option", f"COCOeval matches no {task.plural} when classes are ignored. `score` can do it.")
 
 
-def _checked_claims(claims: Sequence[Claim], official: Stats, run: Run, options: Options) -> list[CheckedClaim]:
-    failing = [claim for claim in claims if not claim.fits(official[claim.name])]
-    others = stats_by_convention(run, options) if failing else {}
-    return [CheckedClaim(each, official[each.name], givers(each, others) if each in failing else {}) for each in claims]
+def _checked_claims(claims: Sequence[Claim], verification: Verification) -> list[CheckedClaim]:
+    convention, official = verification.convention, verification.official.stats
+    stats = official if convention.is_official else verification.engine.stats
+    failing = {claim.name for claim in claims if not claim.fits(stats[claim.name])}
+    tried: list[Attempt] = []
+    if failing:
+        tried = tried_by(None, verification.run, verification.options, failing, verification.as_written)
+    if failing and all(each.rules.name != convention.name for each in tried):
+        tried += tried_by(convention, verification.run, verification.options, failing, None)
+    return [
+        CheckedClaim(
+            claim,
+            official.get(claim.name),
+            convention,
+            stats[claim.name],
+            fitting(claim, (each for each in tried if each.metric == claim.name)),
+        )
+        for claim in claims
+    ]
 
 
 class _Pending(NamedTuple):

@@ -14,10 +14,12 @@ OUTLINES = (
     np.array([[0.5, 0], [1, 1], [0, 1]]),
     np.array([[np.cos(angle), np.sin(angle)] for angle in np.arange(16) * np.pi / 8]) / 2 + 0.5,
 )
-SKELETON = np.array([[0.5, 0.2], [0.25, 0.8], [0.75, 0.8]])
+SKELETON = np.array([[0.5, 0.2], [0.25, 0.8], [0.75, 0.8], *(OUTLINES[2][:14] * 0.6 + 0.2)])
 
 
-def write_split(folder, split, count, seed, task="bbox", sizes=((320, 240), (240, 320), (400, 250)), first=1):
+def write_split(
+    folder, split, count, seed, task="bbox", sizes=((320, 240), (240, 320), (400, 250)), first=1, points=(3, 3)
+):
     """Draw and label `count` images. Gives (stem, class, pixel xywh) for each object."""
     rng, objects = np.random.default_rng(seed), []
     for kind in ("images", "labels"):
@@ -35,7 +37,8 @@ def write_split(folder, split, count, seed, task="bbox", sizes=((320, 240), (240
             ImageDraw.Draw(picture).polygon(outline.ravel().tolist(), COLOURS[label])
             values = (outline / size).ravel() if task == "segm" else np.r_[(corner + extent / 2) / size, extent / size]
             if task == "keypoints":
-                values = np.r_[values, np.c_[(SKELETON * extent + corner) / size, [2, 2, 2]].ravel()]
+                pose = np.c_[(SKELETON * extent + corner) / size, np.full(len(SKELETON), 2)]
+                values = np.r_[values, pose[: points[0], : points[1]].ravel()]
             rows.append(" ".join([str(label), *(f"{value:.6g}" for value in values)]) + "\n")
             objects.append((stem, label, np.r_[corner, extent]))
         picture.save(folder / "images" / split / f"{stem:03d}.png", optimize=True)
@@ -43,10 +46,11 @@ def write_split(folder, split, count, seed, task="bbox", sizes=((320, 240), (240
     return objects
 
 
-def write_yaml(folder, task="bbox", **splits):
+def write_yaml(folder, task="bbox", points=(3, 3), **splits):
     lines = [f"{key}: images/{value}" for key, value in splits.items()] + ["names:"]
     lines += [f"  {index}: {name}" for index, name in enumerate(NAMES)]
-    lines += ["kpt_shape: [3, 3]", "kpt_oks_sigmas: [0.1, 0.15, 0.15]"] * (task == "keypoints")
+    if task == "keypoints":
+        lines += [f"kpt_shape: {list(points)}", *["kpt_oks_sigmas: [0.1, 0.15, 0.15]"] * (points[0] == 3)]
     (folder / "data.yaml").write_text("\n".join(lines) + "\n")
     return folder / "data.yaml"
 

@@ -35,6 +35,9 @@ class Masks:
     def take(self, index: Ints) -> "Masks":
         return Masks([self.source[row] for row in index.tolist()], self.spans.take(index))
 
+    def __add__(self, other: "Masks") -> "Masks":
+        return Masks([*self.source, *other.source], Spans.join([self.spans, other.spans]))
+
     def as_strings(self, sizes: Ints) -> list[Rle]:
         """Compressed RLE, the one form that pycocotools loads in results."""
         strings: list[str] = []

@@ -1,29 +1,24 @@
 """Conventions by name. They import no torch, so that a wrong name is refused before it has loaded."""
 
 from cocoeval_bridge.core.findings import refusal
+from cocoeval_bridge.engine.conventions import ultralytics, yolo
 from cocoeval_bridge.engine.conventions.base import COCO, Convention
-from cocoeval_bridge.engine.conventions.ultralytics import EARLIER_ERAS, ULTRALYTICS, YOLOV5, ultralytics_release
-from cocoeval_bridge.engine.conventions.voc import VOC07, VOC12
+from cocoeval_bridge.engine.conventions.mmdet import MMDET
+from cocoeval_bridge.engine.conventions.voc import PYTHON_PORTS, VOC07, VOC12
 
-NAMED = {
-    each.name: each
-    for each in (
-        COCO,
-        ULTRALYTICS,
-        YOLOV5,
-        VOC07,
-        VOC12,
-        Convention("all-point", integration="all-point"),
-        Convention("11-point", integration="11-point"),
-        Convention("raw", integration="raw"),
-    )
-}
-ALL_NAMES = (*NAMED, *EARLIER_ERAS)  # one name for every distinct set of rules
+_TOOLS = (COCO, ultralytics.ULTRALYTICS, yolo.YOLOV5, yolo.YOLOV7, MMDET, VOC07, VOC12, *PYTHON_PORTS)
+_INTEGRATIONS = (
+    Convention("all-point", "all-point AP", integration="all-point"),
+    Convention("11-point", "11-point AP", integration="11-point"),
+    Convention("raw", "AP with no envelope", integration="raw"),
+)
+NAMED = {each.name: each for each in (*_TOOLS, *_INTEGRATIONS)}
+ALL_NAMES = (*NAMED, *ultralytics.EARLIER_ERAS, *yolo.EARLIER_ERAS)  # a name for every set of rules of every tool
 
 
 def by_name(name: str) -> Convention:
     name = name.strip().lower()
-    if convention := NAMED.get(name) or ultralytics_release(name):
+    if convention := NAMED.get(name) or ultralytics.ultralytics_release(name) or yolo.yolov5_release(name):
         return convention
-    choices = f"{', '.join(NAMED)}, or a release such as ultralytics@8.3.100"
+    choices = f"{', '.join(NAMED)}, or a release such as ultralytics@8.3.100 or yolov5@6.1 (from 4.0)"
     raise refusal("bad-option", f"There is no convention {name!r}. Choose from {choices}.")

@@ -1,11 +1,15 @@
 """A convention: the rules by which some tool computes AP, as knobs on the one engine, and what we know of that tool."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from cocoeval_bridge.core.grid import NO_CAP, Grid
+from cocoeval_bridge.core.run import SigmaRule
 from cocoeval_bridge.tasks.base import Task
 
 Integration = Literal["101-point", "11-point", "all-point", "raw", "trapezoid"]  # see engine/integration.py
+# A line from the curve's last point down to precision 0, which earns area. It ends at recall 1, or 0.01 further on.
+Ramp = Literal["none", "full", "short"]
 
 
 @dataclass(frozen=True)
@@ -13,36 +17,49 @@ class Convention:
     """The defaults are COCO's."""
 
     name: str = "coco"
+    tool: str = "COCO"  # as a sentence names it
     is_official: bool = False  # it is the benchmark's own rules, so it must equal the reference to the bit
+    only_boxes: bool = False  # the tool scores nothing else, so it cannot be where another task's number came from
 
     # Overlap
     float32: bool = False  # overlaps, thresholds and scores are in single precision
     epsilon: float = 0  # added to what an overlap is divided by
     extra_pixel: bool = False  # a box includes its last row and column
+    shift: float = 0  # pixels by which it moves each detection right and down
     oks_box_share: float | None = None  # OKS takes this share of the box's area in place of the object's own
+    sigmas: SigmaRule = "given"
 
     # Matching
     iou: tuple[float, ...] | None = None  # its own thresholds, for the caller to put in the grid; None: the benchmark's
     fallback: bool = True  # a detection whose best object is taken may have the next best
+    matches_once: bool = False  # at the lowest threshold; that pair then counts at each threshold that it reaches
+    must_exceed: bool = False  # an overlap exactly on a threshold does not reach it
     iou_ties: Literal["last", "first"] = "last"  # which of two equally good objects is taken
     # A crowd is a region; or "difficult", which is a crowd that is measured by plain IoU; or dropped before matching.
     crowds: Literal["region", "difficult", "dropped"] = "region"
     counts_ignored: bool = False  # an ignored object, such as a person with no labelled point, has to be found too
     cap: Literal["class", "image", "none"] = "class"  # on the detections of an image and class, of an image, or none
+    class_caps: tuple[int, ...] | None = None  # its own in place of the grid's; its AP, and no other, is at the first
     image_cap: int = 300
     cap_grows: bool = False  # the cap on an image rises to the largest number of objects in any image
 
     # The curve
     score_ties: Literal["image", "file"] = "image"  # what orders equal scores across images
     integration: Integration = "101-point"
-    ramp: bool = False  # a line from the curve's last point to recall 1 earns area
+    ramp: Ramp = "none"
     by_size: bool = True  # it has size ranges
     operating_point: bool = False  # it also prints P, R and F1, at the confidence with the best mean F1
+    smooths_f1: bool = False  # before it looks for the best
 
     # What the tool scores, where that is not quite what it saves
     coarse_masks: bool = False  # masks at a fraction of its input's resolution
     saved_file_slack: float = 0  # how far its printed AP may differ from what its rules give on its saved files
     saved_file_causes: tuple[str, ...] = ()  # and why
+
+    def on_grid(self, grid: Grid) -> Grid:
+        """`grid` with its own caps and size ranges. A cap on each image is no part of a grid."""
+        caps = (self.class_caps or grid.max_dets) if self.cap == "class" else (NO_CAP,)
+        return replace(grid, max_dets=caps, areas=grid.areas if self.by_size else grid.areas[:1])
 
     def knobs_of(self, task: Task) -> list[str]:
         """Those of the task's own knobs on which it departs from COCO."""

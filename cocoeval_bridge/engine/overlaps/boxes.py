@@ -29,7 +29,10 @@ def box_pairs(run: RunTensors, block: Block, region: Tensor, convention: Convent
     searched = where_true(~anywhere)
 
     def detection_boxes(slots: Tensor) -> Tensor:
-        return _as_measured(take(run.detections.boxes, take(block.detections, slots)), convention)
+        boxes = _as_measured(take(run.detections.boxes, take(block.detections, slots)), convention)
+        if convention.shift:
+            boxes[:, :2] += convention.shift
+        return boxes
 
     def measured(slots: Tensor, boxes: Tensor, partners: Tensor, is_region: Tensor | None) -> Pairs:
         overlap = _iou(boxes, take(objects, partners), is_region, convention)

@@ -28,7 +28,8 @@ def keypoint_pairs(run: RunTensors, block: Block, region: Tensor, convention: Co
     area = take(run.objects.area, block.objects).to(dtype)
     if convention.oks_box_share:
         area = box_area(boxes).to(dtype) * convention.oks_box_share
-    variance = (torch.tensor(run.sigmas, dtype=dtype, device=area.device) * 2).square()
+    sigmas = run.other_sigmas.get(convention.sigmas, run.sigmas)
+    variance = (torch.tensor(sigmas, dtype=dtype, device=area.device) * 2).square()
 
     # Distances are to a target from `low` to `high`. A labelled point is a target of no extent. For an object with no
     # labelled point, COCOeval lets every point aim at its box, widened by its own size on each side.

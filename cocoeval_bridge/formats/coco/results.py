@@ -5,7 +5,7 @@ import operator
 import struct
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain
 from typing import Any, Literal
@@ -26,6 +26,14 @@ from cocoeval_bridge.tasks.base import Task
 
 WRAPPER_KEYS = ("annotations", "results", "predictions", "detections")
 FORM = "Results are a list of objects with `image_id`, `category_id`, `bbox` and `score`, all numbers finite."
+
+
+@dataclass(frozen=True)
+class ModelResults:
+    """Results in memory whose category ids are a model's class indices, with the names of those classes."""
+
+    rows: list[dict[str, Any]]
+    names: Mapping[int, str]
 
 
 class _Result(msgspec.Struct, gc=False, kw_only=True):

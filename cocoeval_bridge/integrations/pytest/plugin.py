@@ -100,7 +100,9 @@ def _settings(config: pytest.Config) -> dict[str, Any]:
     for name, option in OPTIONS.items():
         folder = config.invocation_params.dir if given[name] or config.inipath is None else config.inipath.parent
         if value := given[name] or config.getini(_key(name)):
-            settings[name] = folder / value if option.parser is FILE else False if option.default is True else value
+            settings[name] = folder / value if option.parser.takes_path else value
+            if option.default is True:
+                settings[name] = False
     if ("gt" in settings) != ("pred" in settings) or (settings and not settings.keys() & {"gt", "record"}):
         raise pytest.UsageError("Give --cocoeval-gt and --cocoeval-pred together, or --cocoeval-record.")
     if "gt" not in settings and (ignored := [name for name in settings if name not in ("record", "strict", "cache")]):

@@ -5,17 +5,26 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from cocoeval_bridge.integrations.ultralytics.capture import Capture
+from cocoeval_bridge.core.findings import InputError
+from cocoeval_bridge.integrations.ultralytics.capture import EVENTS, Capture, is_recognised
+from cocoeval_bridge.integrations.ultralytics.tasks import task_for
 
 REQUEST, ANSWER = "request.pickle", "answer.pickle"
-EVENTS = ("on_val_start", "on_val_batch_end", "on_val_end")
 
 
-def validate(model_path: str, task: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+def validate(model_path: str, model_task: str | None, task: str, arguments: dict[str, Any]) -> dict[str, Any]:
     from ultralytics import YOLO
     from ultralytics.utils.torch_utils import get_flops, get_num_params
 
-    model, capture = YOLO(model_path), Capture(task)
+    model = YOLO(model_path, model_task)
+    capture = Capture(task_for(model.task, task))
+
+    def save_where_it_helps(validator: Any) -> None:
+        """Elsewhere saving changes nothing, takes time, and in some releases fails."""
+        if "save_json" not in arguments:
+            validator.args.save_json = validator.args.task == "segment" or not is_recognised(validator)
+
+    model.add_callback("on_val_start", save_where_it_helps)
     for event in EVENTS:
         model.add_callback(event, getattr(capture, event))
     model.val(**arguments)
@@ -33,6 +42,8 @@ if __name__ == "__main__":
     sys.stdout = sys.stderr
     try:
         answer = validate(**pickle.loads(Path(REQUEST).read_bytes()))
+    except InputError as error:
+        answer = {"findings": error.with_flags}
     except Exception as error:
         answer = {"error": f"{type(error).__name__}: {error}"}
     Path(ANSWER).write_bytes(pickle.dumps(answer))

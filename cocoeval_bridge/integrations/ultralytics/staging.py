@@ -3,6 +3,7 @@
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import yaml
@@ -14,6 +15,7 @@ from cocoeval_bridge.loading.data_sets import open_layout
 from cocoeval_bridge.loading.label_files import find_labels
 from cocoeval_bridge.loading.layouts import WorkingFolder
 
+SPLITS = ("train", "val", "test")  # all lead to the same images; `fraction` goes by the name
 JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
 
 
@@ -33,7 +35,7 @@ def stage_dataset(run: Run, folder: Path) -> Path:
             shutil.copyfile(label, copy)
 
     written = open_layout(run.source.ground_truth, WorkingFolder(Path())).settings
-    settings = {"path": str(folder), "train": "images", "val": "images", "names": list(run.classes.names)}
+    settings = {"path": str(folder), **dict.fromkeys(SPLITS, "images"), "names": list(run.classes.names)}
     settings |= {
         key: yaml.safe_load(str(written[key]).replace("'", ""))
         for key in ("kpt_shape", "kpt_oks_sigmas", "channels")
@@ -41,6 +43,17 @@ def stage_dataset(run: Run, folder: Path) -> Path:
     }
     (folder / "data.yaml").write_text(yaml.safe_dump(settings), "utf-8")
     return folder / "data.yaml"
+
+
+def stage_model(model: Any, folder: Path) -> Path:
+    """A `YOLO` object as it now stands, as a file. Its own `save` would round the weights to float16."""
+    import torch
+
+    if not isinstance(model.model, torch.nn.Module):  # an exported model, which is a file already
+        return Path(model.model)
+    path = folder / "model.pt"
+    torch.save({"model": model.model, "train_args": {**model.overrides, "task": model.task}}, path)
+    return path
 
 
 def stage_settings(folder: Path) -> Path:

@@ -1,68 +1,138 @@
 """Each of our tasks as an Ultralytics validator holds it."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 
-from cocoeval_bridge.core.boxes import box_area
+from cocoeval_bridge.core.boxes import box_area, from_corners, to_corners
+from cocoeval_bridge.core.findings import refusal
 from cocoeval_bridge.core.masks.rle import counts_of
 from cocoeval_bridge.core.masks.segmentations import Rle, decode
 from cocoeval_bridge.core.ragged import Floats, Ints
-from cocoeval_bridge.core.run import Run
-from cocoeval_bridge.engine.conventions.ultralytics import POSE_BOX_SHARE
+from cocoeval_bridge.core.run import Run, Shapes
+from cocoeval_bridge.engine.conventions.yolo import POSE_BOX_SHARE
 from cocoeval_bridge.tasks import BOXES, KEYPOINTS, MASKS
 
 Side = dict[str, Any]  # one image's labels or predictions: `cls`, xyxy `bboxes`, and the task's shapes
+Columns = dict[str, list[Any]]
+_Rows = TypeVar("_Rows", bound=Shapes)
 
 
 class ValidatorTask:
     """The defaults are those of detection."""
 
+    models: tuple[str, ...] = ("detect", "segment", "pose")  # Ultralytics' tasks whose validation has it
     metric = "box"  # the attribute of the validator's metrics that has its mAP
-    is_saved_at_another_size = False  # its shapes are drawn anew for saving, which happens only with `save_json`
+    is_saved_at_another_size = False  # its shapes are drawn anew for saving
 
     def captured(self, side: Side) -> Side:
         """A copy of the task's shapes, from the validator's tensors."""
         return {}
 
-    def columns(self, sides: Sequence[Side], boxes: Floats, saved: Run) -> dict[str, Any]:
-        """The shapes of all captured `sides`, and their areas, for `run.Shapes`."""
-        return {"area": box_area(boxes)}
+    def columns(self, sides: Sequence[Side], saved: Run) -> dict[str, Any]:
+        """The shapes of all captured `sides`, with their boxes and areas, for `run.Shapes`."""
+        boxes = from_corners(np.concatenate([side["bboxes"] for side in sides]))
+        return {"boxes": boxes, "area": box_area(boxes)}
+
+    def unpadded(self, shapes: _Rows, gain: Floats, pad: Floats) -> _Rows:
+        """From the network's input to the image's pixels, by each row's [N, 2] `gain` and `pad`. Masks stay."""
+        boxes = np.hstack([(shapes.boxes[:, :2] - pad) / gain, shapes.boxes[:, 2:] / gain])
+        return replace(shapes, boxes=boxes, area=shapes.area / gain.prod(axis=1))
+
+    def clipped(self, found: _Rows, sizes: Ints) -> _Rows:
+        """As it clips them to their images on saving."""
+        return replace(found, boxes=from_corners(to_corners(found.boxes).clip(0, np.tile(sizes, 2))))
+
+    def of_result(self, result: Any) -> Columns:
+        """The JSON fields, besides class and score, of what `predict` found on one image."""
+        return {"bbox": from_corners(as_floats(result.boxes.xyxy)).tolist()}
 
 
 class SegmentationTask(ValidatorTask):
-    metric = "seg"
+    models, metric = ("segment",), "seg"
     is_saved_at_another_size = True
 
     def captured(self, side: Side) -> Side:
-        bitmaps = side["masks"].bool().cpu().numpy() if len(side["cls"]) else []
-        source = [Rle(bitmap.shape, counts_of(bitmap)) for bitmap in bitmaps]
-        return {"masks": decode(source, _sizes(source))[0].as_strings(_sizes(source))}
+        return {"masks": _as_strings(side["masks"].bool().cpu().numpy() if len(side["cls"]) else [])}
 
-    def columns(self, sides: Sequence[Side], boxes: Floats, saved: Run) -> dict[str, Any]:
+    def columns(self, sides: Sequence[Side], saved: Run) -> dict[str, Any]:
         source = [mask for side in sides for mask in side["masks"]]
-        return {"area": box_area(boxes), "masks": decode(source, _sizes(source))[0]}
+        return super().columns(sides, saved) | {"masks": decode(source, _sizes(source))[0]}
+
+    def of_result(self, result: Any) -> Columns:
+        import torch
+        from ultralytics.utils.ops import scale_masks
+
+        if result.masks is None:
+            return super().of_result(result)
+        # They are at the network's resolution, padding included, unless `retina_masks` was set.
+        full = (
+            scale_masks(each[None, None].float(), result.orig_shape)[0, 0]
+            for each in map(torch.as_tensor, result.masks.data)
+        )
+        masks = _as_strings(each.gt(0.5).cpu().numpy() for each in full)
+        return super().of_result(result) | {
+            "segmentation": [{"size": each.size, "counts": each.counts} for each in masks]
+        }
 
 
 class PoseTask(ValidatorTask):
-    metric = "pose"
+    models, metric = ("pose",), "pose"
 
     def captured(self, side: Side) -> Side:
         return {"keypoints": as_floats(side["keypoints"])}
 
-    def columns(self, sides: Sequence[Side], boxes: Floats, saved: Run) -> dict[str, Any]:
+    def columns(self, sides: Sequence[Side], saved: Run) -> dict[str, Any]:
         parts = [side["keypoints"] for side in sides if len(side["cls"])]
-        points = np.concatenate(parts or [np.zeros((0, len(saved.sigmas), 3))])
-        with_third_value = np.pad(points, ((0, 0), (0, 0), (0, 3 - points.shape[2])))
-        return {"area": box_area(boxes) * POSE_BOX_SHARE, "keypoints": with_third_value}
+        columns = super().columns(sides, saved)
+        points = _with_third_value(np.concatenate(parts or [np.zeros((0, len(saved.sigmas), 3))]))
+        return columns | {"area": columns["area"] * POSE_BOX_SHARE, "keypoints": points}
+
+    def unpadded(self, shapes: _Rows, gain: Floats, pad: Floats) -> _Rows:
+        return _with_points_moved(super().unpadded(shapes, gain, pad), lambda xy: (xy - pad[:, None]) / gain[:, None])
+
+    def clipped(self, found: _Rows, sizes: Ints) -> _Rows:
+        return _with_points_moved(super().clipped(found, sizes), lambda xy: xy.clip(0, sizes[:, None]))
+
+    def of_result(self, result: Any) -> Columns:
+        if result.keypoints is None:
+            return super().of_result(result)
+        points = _with_third_value(as_floats(result.keypoints.data))
+        return super().of_result(result) | {"keypoints": points.reshape(len(points), -1).tolist()}
 
 
 VALIDATOR_TASKS = {BOXES.name: ValidatorTask(), MASKS.name: SegmentationTask(), KEYPOINTS.name: PoseTask()}
 
 
+def task_for(model_task: str, chosen: str) -> str:
+    """Our task for a model of one of Ultralytics' tasks."""
+    has = [name for name, each in VALIDATOR_TASKS.items() if model_task in each.models]
+    if chosen not in has:
+        instead = f"it has {', '.join(has)}" if has else "only detection, segmentation and pose have an AP to check"
+        raise refusal("bad-option", f"The validation of this {model_task} model has no `--task {chosen}`; {instead}.")
+    return chosen
+
+
 def as_floats(tensor: Any) -> Floats:
-    return tensor.detach().cpu().double().numpy()
+    return np.array(tensor.detach().cpu().double().numpy() if hasattr(tensor, "detach") else tensor, np.float64)
+
+
+def _with_third_value(points: Floats) -> Floats:
+    return np.pad(points, ((0, 0), (0, 0), (0, 3 - points.shape[2])), constant_values=1)
+
+
+def _with_points_moved(shapes: _Rows, move: Callable[[Floats], Floats]) -> _Rows:
+    assert shapes.keypoints is not None
+    return replace(
+        shapes, keypoints=np.concatenate([move(shapes.keypoints[..., :2]), shapes.keypoints[..., 2:]], axis=2)
+    )
+
+
+def _as_strings(bitmaps: Iterable[Any]) -> list[Rle]:
+    source = [Rle(bitmap.shape, counts_of(bitmap)) for bitmap in bitmaps]
+    return decode(source, _sizes(source))[0].as_strings(_sizes(source))
 
 
 def _sizes(masks: Sequence[Rle]) -> Ints:

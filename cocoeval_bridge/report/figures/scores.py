@@ -5,9 +5,8 @@ from matplotlib.figure import Figure
 
 from cocoeval_bridge.core.ragged import Bools, Ints
 from cocoeval_bridge.core.result import Result
+from cocoeval_bridge.report import explained
 from cocoeval_bridge.report.figures.canvas import BLUE, FAINT, INK, SKY, VERMILION, label, new_figure
-from cocoeval_bridge.report.text import signed
-from cocoeval_bridge.report.wording import waterfall_rows
 from cocoeval_bridge.workflows.explain import Explanation
 from cocoeval_bridge.workflows.verify import Verification
 
@@ -77,31 +76,26 @@ def class_bars(result: Result) -> Figure:
 
 def waterfall(explanation: Explanation) -> Figure:
     """From the other tool's number to the official one."""
-    rows = waterfall_rows(explanation)
-    with new_figure(7.5, 0.9 + 0.3 * len(rows)) as figure:
+    rows = explained.moving_rows(explanation)
+    with new_figure(7.5, 1.1 + 0.3 * len(rows)) as figure:
         axes = figure.subplots()
-        for place, (name, change, level, _) in enumerate(rows):
-            if change is None:
+        levels = [100 * row.level for row in rows]
+        for place, (row, level) in enumerate(zip(rows, levels, strict=True)):
+            change = 100 * (row.change or 0)
+            if row.change is None:
                 axes.plot(level, place, "D", color=INK)
             else:
-                axes.barh(
-                    place,
-                    change,
-                    0.6,
-                    level - change,
-                    color=FAINT if name == "remainder" else BLUE if change > 0 else VERMILION,
-                )
-            text = f"{level:.4f}" if change is None else signed(change)
-            axes.annotate(
-                text, (max(level, level - (change or 0)), place), xytext=(7, 0), textcoords="offset points", va="center"
-            )
+                colour = FAINT if row.name == "remainder" else BLUE if change > 0 else VERMILION
+                axes.barh(place, change, 0.6, level - change, color=colour)
+            text = explained.points(row.level) if row.change is None else explained.signed_points(row.change)
+            end = (max(level, level - change), place)
+            axes.annotate(text, end, xytext=(7, 0), textcoords="offset points", va="center")
             axes.plot([level] * 2, [place, min(place + 1, len(rows) - 1)], color=FAINT, linewidth=0.8, zorder=0)
-        levels = [level for _, _, level, _ in rows]
-        margin = max(np.ptp(levels), 1e-3)
-        axes.set_yticks(range(len(rows)), [name for name, *_ in rows])
+        margin = max(np.ptp(levels), 0.1)
+        axes.set_yticks(range(len(rows)), [row.title for row in rows])
         axes.ticklabel_format(axis="x", useOffset=False)
-        axes.set(
-            xlabel="AP", xlim=(min(levels) - 0.08 * margin, max(levels) + 0.22 * margin), ylim=(len(rows) - 0.5, -0.5)
-        )
-        axes.set_title(f"From {explanation.convention} to the official number")
+        axes.set(xlim=(min(levels) - 0.08 * margin, max(levels) + 0.22 * margin), ylim=(len(rows) - 0.5, -0.5))
+        axes.set_xlabel(f"{explanation.metric}, in points")
+        origin = explanation.rules.tool if explanation.is_explained else "an unexplained claim"
+        axes.set_title(f"From {origin} to COCO's rules")
     return figure

@@ -1,0 +1,45 @@
+"""The rules of YOLOv5, by release, and of YOLOv7, which began as a copy of YOLOv5 5.0."""
+
+import re
+from dataclasses import replace
+
+from cocoeval_bridge.engine.conventions.base import Convention
+
+POSE_BOX_SHARE = 0.53
+# The first release with each change. Those before the oldest close the curve in yet other ways.
+OLDEST, FULL_RAMP, MATCHES_AT_EACH_THRESHOLD = (4, 0), (6, 0), (6, 2)
+RELEASE = re.compile(r"yolov5@v?(\d{1,4})(?:\.(\d{1,4}))?(?:\.\d{1,4})?")
+
+YOLOV5 = Convention(
+    "yolov5",
+    "YOLOv5",
+    float32=True,
+    epsilon=1e-7,
+    oks_box_share=POSE_BOX_SHARE,
+    fallback=False,
+    crowds="dropped",
+    counts_ignored=True,
+    cap="image",
+    score_ties="file",
+    integration="trapezoid",
+    ramp="full",
+    by_size=False,
+    operating_point=True,
+    smooths_f1=True,
+    coarse_masks=True,
+    saved_file_slack=1e-3,
+    saved_file_causes=("Its saved files are rounded, and do not keep the order in which it took equal scores.",),
+)
+_MATCHING_ONCE = replace(YOLOV5, only_boxes=True, epsilon=0, matches_once=True, smooths_f1=False)
+YOLOV7 = replace(_MATCHING_ONCE, name="yolov7", tool="YOLOv7", must_exceed=True, iou_ties="first", ramp="short")
+EARLIER_ERAS = ("yolov5@6.1", "yolov5@5.0")  # each by its last release
+
+
+def yolov5_release(name: str) -> Convention | None:
+    """The rules for a name such as yolov5@6.1, or None if it is no such name."""
+    found = RELEASE.fullmatch(name)
+    if not found or (version := (int(found[1]), int(found[2] or 0))) < OLDEST:
+        return None
+    rules = YOLOV7 if version < FULL_RAMP else _MATCHING_ONCE if version < MATCHES_AT_EACH_THRESHOLD else YOLOV5
+    has_best_f1 = version[0] > OLDEST[0]  # before, P and R were taken at a fixed confidence
+    return replace(rules, name=name, tool=f"YOLOv5 {version[0]}.{version[1]}", operating_point=has_best_f1)

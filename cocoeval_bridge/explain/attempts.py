@@ -1,0 +1,50 @@
+"""Trying every tool's rules on a run, to find where a claimed number came from."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from functools import cache
+
+from cocoeval_bridge.core.grid import Grid
+from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.core.summary import OPERATING_POINT, Stats
+from cocoeval_bridge.engine.conventions import ALL_NAMES, by_name
+from cocoeval_bridge.engine.conventions.base import COCO, Convention
+from cocoeval_bridge.engine.conventions.ultralytics import ULTRALYTICS
+from cocoeval_bridge.explain.claims import Attempt
+from cocoeval_bridge.tasks import TASKS
+
+# No convention of the engine's: its number comes from pycocotools itself, on the user's files before any repair.
+PLAIN_PYCOCOTOOLS = replace(COCO, name="pycocotools", tool="plain pycocotools", is_official=False)
+COARSE_MASK_SLACK = 3e-3  # a trainer's masks can only be imitated
+
+
+def tools_for(run: Run) -> list[Convention]:
+    """The likeliest first, for where several give the same number."""
+    tools = [each for each in map(by_name, ALL_NAMES) if TASKS[run.task].only_boxes or not each.only_boxes]
+    # A release stands here for all with its rules, and is the last of them.
+    tools = [replace(each, tool=re.sub(r" (?=\d+\.)", " up to ", each.tool)) for each in tools]
+    return sorted(tools, key=lambda each: (not each.is_official, not each.name.startswith(ULTRALYTICS.name)))
+
+
+def has_coarse_masks(rules: Convention, run: Run) -> bool:
+    return "coarse_masks" in rules.knobs_of(TASKS[run.task])
+
+
+def attempts_of(rules: Convention, stats: Stats, metrics: Collection[str], slack: float = 0) -> Iterator[Attempt]:
+    return (Attempt(rules, name, value, slack) for name in metrics if (value := stats.get(name)) is not None)
+
+
+def attempts(
+    run: Run, tools: Iterable[tuple[Grid, Convention]], metrics: Collection[str], input_size: int, device: str
+) -> Iterator[Attempt]:
+    """Each of `metrics` that each tool has, on the run as that tool saw it."""
+    from cocoeval_bridge.engine.evaluate import evaluate
+    from cocoeval_bridge.explain.coarse_masks import as_trainer_sees
+
+    coarse = cache(lambda: as_trainer_sees(run, input_size))
+    for grid, rules in tools:
+        is_coarse = has_coarse_masks(rules, run)
+        quick = rules if set(metrics) & set(OPERATING_POINT) else replace(rules, operating_point=False)
+        stats = evaluate(coarse() if is_coarse else run, grid, quick, device).stats
+        yield from attempts_of(rules, stats, metrics, COARSE_MASK_SLACK if is_coarse else rules.saved_file_slack)

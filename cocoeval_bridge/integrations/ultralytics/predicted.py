@@ -1,0 +1,42 @@
+"""The `Results` of Ultralytics' `predict`, as COCO results."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+from cocoeval_bridge.core.findings import refusal
+from cocoeval_bridge.formats.coco.results import ModelResults
+from cocoeval_bridge.integrations.ultralytics.tasks import VALIDATOR_TASKS, as_floats
+
+
+def as_results(predictions: Any, task: str) -> Any:
+    """`predictions` as they are, unless they are one `Results`, or a list or stream of them."""
+    if isinstance(predictions, Iterator):
+        first = next(predictions, None)
+        if not _is_result(first):
+            return [] if first is None else [first, *predictions]
+        return _converted(chain([first], predictions), task)  # one at a time, since each holds its picture
+    if _is_result(predictions):
+        return _converted([predictions], task)
+    is_list = isinstance(predictions, list | tuple) and predictions and _is_result(predictions[0])
+    return _converted(predictions, task) if is_list else predictions
+
+
+def _is_result(value: Any) -> bool:
+    return all(hasattr(value, name) for name in ("orig_shape", "path", "names", "boxes"))
+
+
+def _converted(results: Iterable[Any], task: str) -> ModelResults:
+    rows: list[dict[str, Any]] = []
+    names: dict[int, str] = {}
+    for result in results:
+        if not _is_result(result) or result.boxes is None:
+            raise refusal("bad-option", f"These results of `predict` hold nothing that `--task {task}` can score.")
+        names = result.names
+        if len(result.boxes):
+            columns = VALIDATOR_TASKS[task].of_result(result)
+            columns["category_id"] = as_floats(result.boxes.cls).astype(int).tolist()
+            columns["score"] = as_floats(result.boxes.conf).tolist()
+            place = {"file_name": str(result.path)}
+            rows += [place | dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    return ModelResults(rows, dict(names))
