@@ -75,6 +75,19 @@ def test_single_cls_in_the_other_tasks(trained, kind):
     assert not moved(check.explanation) & {"label-reading", "other-labels", "classes"}
 
 
+def test_rt_detr_on_one_class_and_classes_that_do_not_exist(trained):
+    printed, check = own_val(trained("rtdetr"), {}, classes=[1, 7])
+    assert_accounts_for(check, printed)
+    assert list(check.explanation.verification.run.classes.names) == ["triangle"]
+    assert "nothing was scored" in str(own_val(trained("detect"), {}, classes=[7])[1].error)
+
+
+def test_masks_lie_right_where_the_padded_input_has_the_images_own_shape(trained):
+    model = trained("segment")
+    padded, square = (own_val(model, {"task": "segm"}, rect=each)[1].explanation.official for each in (True, False))
+    assert padded == pytest.approx(square, abs=0.08)
+
+
 def test_a_fraction_of_the_split(trained, tmp_path):
     model = trained("detect")
     printed, check = own_val(model, {}, split="train", fraction=0.25, save_json=True, project=tmp_path, name="own")
@@ -173,8 +186,8 @@ def test_unrecognised_internals_fall_back_to_what_the_user_saves(trained, monkey
 def test_nothing_is_raised_into_the_run(trained, monkeypatch, capsys):
     model = trained("detect")
     printed, check = own_val(model, {"task": "segm"})
-    assert printed > 0.1 and "has no" in str(check.error)
-    monkeypatch.setattr(callback, "load_run", lambda *_: 1 / 0)
+    assert printed > 0.1 and "not segm" in str(check.error)
+    monkeypatch.setattr(callback, "explain_observed", lambda *_: 1 / 0)
     assert "ZeroDivisionError" in str(own_val(model, {})[1].error) and "check-failed" in capsys.readouterr().err
 
 

@@ -124,7 +124,7 @@ def test_a_claim_that_nothing_gives_has_no_causes(shapes, cli, tmp_path):
 def test_several_tools_that_fit_are_named_also_on_the_page(shapes, cli, tmp_path):
     claim = f"{cb.score(cb.load(*shapes.pair), convention='yolov5').stats['AP']:.4f}"
     answer, doubt, *_ = cli("explain", *shapes.pair, "--claimed", claim).out.splitlines()
-    assert answer.startswith("The claimed") and answer.endswith("The gap is the interpolation.")
+    assert "would print the claimed" in answer and answer.endswith("The gap is the interpolation.")
     assert doubt.startswith("Several fit") and "yolov5" in doubt
     cli("report", *shapes.pair, "--claimed", claim, "--out", tmp_path)
     assert "Several fit" in (tmp_path / "report.html").read_text()
@@ -149,6 +149,22 @@ def test_plain_pycocotools_on_the_unrepaired_files_is_a_candidate(shapes, cli):
         assert [(each["cause"], each["delta"]) for each in document["steps"]] == [
             ("annotation-id-zero", pytest.approx(SHAPES_AP - printed))
         ]
+    assert cli("explain", *files, "--from", "pycocotools", "--classes", "0").status == 2
+
+
+def test_a_tool_named_without_its_release_may_be_any(shapes):
+    run = cb.load(*shapes.pair)
+    claim = f"mAP={cb.score(run, convention='ultralytics@8.3.100').stats['AP50']:.4f}"
+    explanation = cb.explain(run, "ultralytics", claim)
+    assert (explanation.convention, explanation.metric, len(explanation.fitting)) == ("ultralytics@8.4.36", "AP50", 1)
+    assert "yolov5" in [each.rules.name for each in cb.explain(run, "mmdet", claim).fitting_instead]
+    assert cb.explain(run, "yolov5", claim.replace("mAP", "mAP@.5")).is_explained
+
+
+def test_the_answer_counts_what_the_saved_files_lose(shapes, cli):
+    truth = cb.score(cb.load(*shapes.pair), convention="ultralytics").stats["AP"]
+    out = cli("explain", *shapes.pair, "--from", "ultralytics@8.4.190", "--claimed", f"{truth + 0.0009:.5f}").out
+    assert "saved files lose" in out.splitlines()[0]
 
 
 def test_classes_can_be_ignored(shapes, cli):

@@ -1,6 +1,5 @@
 """Trying every tool's rules on a run, to find where a claimed number came from."""
 
-import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
@@ -8,22 +7,20 @@ from functools import cache
 from cocoeval_bridge.core.grid import Grid
 from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.core.summary import OPERATING_POINT, Stats
-from cocoeval_bridge.engine.conventions import ALL_NAMES, by_name
+from cocoeval_bridge.engine.conventions import EVERY_RULE_SET
 from cocoeval_bridge.engine.conventions.base import COCO, Convention
 from cocoeval_bridge.engine.conventions.ultralytics import ULTRALYTICS
 from cocoeval_bridge.explain.claims import Attempt
 from cocoeval_bridge.tasks import TASKS
 
 # No convention of the engine's: its number comes from pycocotools itself, on the user's files before any repair.
-PLAIN_PYCOCOTOOLS = replace(COCO, name="pycocotools", tool="plain pycocotools", is_official=False)
+PLAIN_PYCOCOTOOLS = replace(COCO, name="pycocotools", tool="Plain pycocotools", is_official=False)
 COARSE_MASK_SLACK = 3e-3  # a trainer's masks can only be imitated
 
 
-def tools_for(run: Run) -> list[Convention]:
-    """The likeliest first, for where several give the same number."""
-    tools = [each for each in map(by_name, ALL_NAMES) if TASKS[run.task].only_boxes or not each.only_boxes]
-    # A release stands here for all with its rules, and is the last of them.
-    tools = [replace(each, tool=re.sub(r" (?=\d+\.)", " up to ", each.tool)) for each in tools]
+def tools_for(run: Run, family: str = "") -> list[Convention]:
+    """All that score the run's task, or the releases of one tool. The likeliest come first."""
+    tools = [each for each in EVERY_RULE_SET if each.scores(run.task) and family in ("", each.name.partition("@")[0])]
     return sorted(tools, key=lambda each: (not each.is_official, not each.name.startswith(ULTRALYTICS.name)))
 
 

@@ -1,15 +1,16 @@
 """Numbers that a paper or a trainer printed, and which rules would give them."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import NamedTuple
 
 from cocoeval_bridge.core.findings import refusal
+from cocoeval_bridge.core.summary import OPERATING_POINT
 from cocoeval_bridge.diff.cells import ROUNDING
 from cocoeval_bridge.engine.conventions.base import Convention
 
-ALIASES = {"map": "ap", "map50": "ap50", "map75": "ap75", "map50-95": "ap", "ap50-95": "ap"}
 METRICS = ("AP", "AP50", "AP75")
 UNNAMED = METRICS[:2]  # what people mean by a bare "mAP", the likelier first
 
@@ -55,6 +56,7 @@ class CheckedClaim:
     rules: Convention  # by which the claim was made
     value: float | None  # what those rules give
     fitting: Sequence[Attempt] = ()  # if it does not hold, the rules that give it
+    is_near: bool = False  # its own rules miss it by no more than that tool's saved files lose
 
     @property
     def holds(self) -> bool:
@@ -73,8 +75,8 @@ class CheckedClaim:
             return f"{claim} holds: {number} is {self.value:.6f}."
         gap = f"{self.value - self.claim.value:+.6f} from the claim"
         fails = f"{claim} does not hold: {number} is {self.value:.6f}, {gap}."
-        if self.rules.name in self.given_by:
-            return f"{fails} A trainer's saved files lose that much, so expect fewer digits."
+        if self.is_near:
+            fails += " A trainer's saved files can lose that much, so expect fewer digits."
         givers = ", ".join(f"{name} ({value:.4f})" for name, value in self.given_by.items())
         return f"{fails} " + (
             f"Conventions that give it, or as nearly as saved files can: {givers}."
@@ -86,33 +88,47 @@ class CheckedClaim:
 def read_claimed(text: str) -> tuple[Claim, Sequence[str]]:
     """`--claimed 94.6` or `--claimed AP50=94.6`, and the metrics that it may be."""
     name, _, number = (each.strip() for each in text.rpartition("="))
-    metric = ALIASES.get(name.lower(), name.lower()).upper()
+    name = "" if name.lower() == "map" else name  # which says no more than the bare number
+    metric = _usual_spelling(name).upper()
     if name and metric not in METRICS:
         raise refusal("bad-option", f"`--claimed` takes a number, or one named as {', '.join(METRICS)}: AP50=94.6.")
     return Claim.read(metric or METRICS[0], number), (metric,) if name else UNNAMED
 
 
 def read_claims(written: Sequence[tuple[str, str]], known: Sequence[str]) -> list[Claim]:
-    """Beside a percentage, a number such as 0.8 is 0.8%, unless it has a fraction's three decimals."""
+    """Beside a percentage, a number such as 0.8 is 0.8%, unless it has three decimals or is P, R or F1."""
     names = {name.lower(): name for name in known}
     any_percent = any(text.endswith("%") or float(text) > 1 for _, text in written)
     claims = []
     for name, text in written:
-        key = ALIASES.get(name.lower(), name.lower())
+        key = _usual_spelling(name)
         if key not in names:
             raise refusal(
                 "bad-option", f"`--expect`: there is no number called {name!r}. Choose from {', '.join(known)}."
             )
-        ambiguous = any_percent and not text.endswith("%") and 0 < float(text) <= 1
+        ambiguous = (
+            any_percent and names[key] not in OPERATING_POINT and not text.endswith("%") and 0 < float(text) <= 1
+        )
         if ambiguous and len(text.partition(".")[2]) < 3:
             text += "%"
         claims.append(Claim.read(names[key], text))
     return claims
 
 
+def _usual_spelling(name: str) -> str:
+    """In lower case: mAP@0.5 is ap50, and mAP50-95 or mAP@.5:.95 is ap."""
+    if not (found := re.fullmatch(r"m?ap[@_]?(?:0?\.)?(50?|75)?((?:-|:0?\.)95)?", name.lower())):
+        return name.lower()
+    return "ap" if found[2] or not found[1] else f"ap{found[1].ljust(2, '0')}"
+
+
 def fitting(claim: Claim, attempts: Iterable[Attempt]) -> list[Attempt]:
-    """Those that round to the claim, in their order; then, nearest first, those that are off by no more than slack."""
-    return sorted(
-        (each for each in attempts if each.fits(claim)),
-        key=lambda each: 0 if claim.fits(each.value) else abs(each.value - claim.value),
-    )
+    """Those that round to the claim; failing any, those within their slack, nearest first. One for each tool."""
+    near = sorted((each for each in attempts if each.fits(claim)), key=lambda each: _miss(claim, each))
+    exact = [each for each in near if claim.fits(each.value)]
+    firsts = {each.rules.name: each for each in reversed(exact or near)}
+    return [each for each in exact or near if firsts[each.rules.name] is each]
+
+
+def _miss(claim: Claim, attempt: Attempt) -> float:
+    return 0 if claim.fits(attempt.value) else abs(attempt.value - claim.value)

@@ -30,7 +30,7 @@ WORDING = {
     "one-based": "the class index plus one",
     "coco91": "COCO's ids 1 to 90",
     "after-root": "the class index, not counting the empty first category",
-    "named": "the categories that the file lists, by name",
+    "named": "the classes that they name",
 }
 
 

@@ -71,7 +71,9 @@ class Loader:
 
         codes = {doubt.code for doubt in self.doubts} | {each.code for each in self.findings.items}
         is_agnostic, chosen = self.options["class_agnostic"], self.options["classes"]
-        is_classless = bool(is_agnostic and run and len(run.source.category_map) <= 1)  # as under `single_cls`
+        # Ignored classes need not be right, unless they pick the detections. One category throughout, as under
+        # `single_cls`, says nothing of classes, so it picks none out.
+        is_classless = bool(is_agnostic and run and len(run.source.category_map) <= 1)
         if is_agnostic and (is_classless or not chosen):
             self.doubts = [doubt for doubt in self.doubts if doubt.code not in ABOUT_CLASSES]
         self._refuse_worst_doubt(run, under, scorer)

@@ -1,14 +1,18 @@
 """An explanation in words, for the terminal, the page and the figure. Numbers are in points, as papers have them."""
 
+import math
+import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from cocoeval_bridge.core.findings import counted
+from cocoeval_bridge.explain.claims import Attempt, Claim
 from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.workflows.explain import Explanation
 
 VISIBLE = 5e-5  # a smaller step is 0.00 points
 MINOR_SHARE = 0.15  # of the largest step; the answer names none below it
 MOST_CAUSES = 3
+LOST = "detail that the saved files lose"
 
 
 class Row(NamedTuple):
@@ -30,42 +34,47 @@ def signed_points(value: float) -> str:
 
 
 def answer(explanation: Explanation) -> str:
-    """Whose number it is, what COCO's rules give, and why the two differ."""
+    """Whose number it is, what the official rules give, and why the two differ."""
     claim, tool, digits = explanation.claim, explanation.rules.tool, _digits(explanation)
     task = TASKS[explanation.verification.run.task]
-    metric = explanation.metric if task.only_boxes else f"{task.noun} {explanation.metric}"
+    is_plain = task.only_boxes and not explanation.has_other_shapes
+    metric = explanation.metric if is_plain else f"{task.noun} {explanation.metric}"
     start, official = (points(each, digits) for each in (explanation.start, explanation.official))
+    has_other_labels = any(step.cause == "labels" for step in explanation.steps)
+    give = f"COCO's rules give {official}" + " on the official ground truth" * has_other_labels
     if not claim:
-        return f"By the rules of {tool}, {metric} is {start}. COCO's rules give {official}. {_gap(explanation)}"
-    claimed = points(claim.value, digits if explanation.is_measured else _digits_of_claim(explanation))
+        return f"{tool}: its rules give {metric} {start}. {give}. {_gap(explanation)}"
+    claimed = claim.text if _decimals(claim) < 0 else points(claim.value, min(_decimals(claim), digits))
     if not explanation.is_explained and not explanation.is_named:
-        count = counted(len({each.rules.name for each in explanation.tried}), "set")
-        tried = f"none of {count} of rules gives it on these files"
-        return f"The claimed {claimed} is unexplained: {tried}. COCO's rules give {metric} {official}."
+        unexplained = f"The claimed {claimed} is unexplained: no tool that we know gives it on these files"
+        return f"{unexplained}. COCO's rules give {metric} {official}."
     if not explanation.is_explained:
-        own = f"the rules of {tool} give {metric} {start}"
         verb = "printed" if explanation.is_measured else "claimed"
-        return f"The {verb} {claimed} is unexplained: {own}. COCO's rules give {official}."
-    if explanation.rules.is_official and not any(step.delta for step in explanation.steps):
-        return f"The claimed {claimed} is the official {metric}: COCO's rules give {official}."
-    whose = (
-        f"{tool} printed {metric} {claimed}"
-        if explanation.is_named
-        else f"The claimed {claimed} fits {metric} by {tool}"
-    )
-    return f"{whose}. COCO's rules give {official}. {_gap(explanation)}"
+        return f"The {verb} {claimed} is unexplained. {tool}: its rules give {metric} {start}. {give}."
+    if explanation.rules.is_official:
+        where = f"on your labels. {give}. {_gap(explanation)}" if has_other_labels else f"({official})."
+        return f"The claimed {claimed} is the {metric} by COCO's rules {where}"
+    if explanation.is_named:
+        return f"{tool} printed {metric} {claimed}. {give}. {_gap(explanation)}"
+    return f"{tool} would print the claimed {metric} {claimed}. {give}. {_gap(explanation)}"
 
 
 def doubts(explanation: Explanation) -> list[str]:
     """What the answer leaves open."""
     if not explanation.is_explained:
-        only = "The steps below lead from that tool's rules to COCO's. They are not the causes of the claim."
-        return [*explanation.likely_causes, *[only] * bool(explanation.steps)]
+        only = "The steps below lead from that tool's rules to the official ones. They are not the causes of the claim."
+        instead = explanation.fitting_instead
+        causes = [f"It fits other rules: {_named(instead)}."] if instead else explanation.likely_causes
+        return [*causes, *[only] * bool(explanation.steps)]
     if not (others := explanation.fitting[1:]):
         return []
-    named = ", ".join(f"{each.rules.name} ({each.metric} {points(each.value)})" for each in others)
-    settle = "Write --claimed AP50=... to say which" if explanation.is_named else "--from names the tool"
-    return [f"Several fit, and the number alone cannot tell them apart. The others: {named}. {settle}."]
+    return [f"Several fit, and the number cannot tell them apart. The others: {_named(others)}. --from names one."]
+
+
+def has_steps(explanation: Explanation) -> bool:
+    """Whether there is a way to show."""
+    is_official = explanation.rules.is_official and not any(step.delta for step in explanation.steps)
+    return bool(explanation.steps) and not is_official
 
 
 def headings(explanation: Explanation) -> list[str]:
@@ -78,7 +87,7 @@ def rows(explanation: Explanation) -> list[Row]:
     made: list[Row] = []
     if claim:
         name = "printed" if explanation.is_measured else "claimed"
-        title = "lost in saving" if explanation.is_explained else "unexplained"
+        title = LOST if explanation.is_explained else "unexplained"
         causes = list(explanation.likely_causes) if explanation.is_explained else ["No known rule accounts for this."]
         if not explanation.likely_causes:
             title, causes = "rounding of the claim", ["Nothing, to the digits given."]
@@ -126,25 +135,30 @@ def tried_cells(explanation: Explanation) -> list[list[Any]]:
     return [["tried", *metrics], *([name, *(values.get((name, metric)) for metric in metrics)] for name in names)]
 
 
+def _named(attempts: Sequence[Attempt]) -> str:
+    return ", ".join(f"{each.rules.name} ({each.metric} {points(each.value)})" for each in attempts)
+
+
 def _gap(explanation: Explanation) -> str:
-    steps = sorted(explanation.steps, key=lambda step: -abs(step.delta))
-    main = [step for step in steps if abs(step.delta) >= max(VISIBLE, MINOR_SHARE * abs(steps[0].delta))]
+    parts = [(step.title, step.delta) for step in explanation.steps]
+    parts += [(LOST, explanation.remainder)] * bool(explanation.likely_causes)
+    parts.sort(key=lambda part: -abs(part[1]))
+    main = [part for part in parts if abs(part[1]) >= max(VISIBLE, MINOR_SHARE * abs(parts[0][1]))]
     if not main:
         return "The rules make no difference here."
     if len(main) == 1:
-        return f"The gap is the {main[0].title}."
-    *first, last = (f"the {step.title} ({signed_points(step.delta)})" for step in main[:MOST_CAUSES])
+        return f"The gap is the {main[0][0]}."
+    *first, last = (f"the {title} ({signed_points(delta)})" for title, delta in main[:MOST_CAUSES])
     return f"The gap is {'mostly ' * (len(main) > MOST_CAUSES)}{', '.join(first)} and {last}."
 
 
-def _digits_of_claim(explanation: Explanation) -> int:
-    """Its decimals as points, up to 3."""
-    claim = explanation.claim
-    return next(digits for digits in range(4) if not claim or digits == 3 or claim.tolerance * 10 ** (digits + 2) > 0.1)
+def _decimals(claim: Claim) -> int:
+    """As points: 2 for 0.6444, and -1 for 0.6. A number that was captured has as many as are wanted."""
+    return round(-math.log10(200 * claim.tolerance)) if claim.tolerance else sys.maxsize
 
 
 def _digits(explanation: Explanation) -> int:
     """One decimal; two where the claim has them, or where one would hide the gap."""
     is_hidden = points(explanation.start, 1) == points(explanation.official, 1)
-    is_fine = not explanation.is_measured and _digits_of_claim(explanation) > 1
+    is_fine = explanation.claim and not explanation.is_measured and _decimals(explanation.claim) > 1
     return 2 if is_fine or (is_hidden and abs(explanation.start - explanation.official) >= VISIBLE) else 1

@@ -146,7 +146,7 @@ def show_explanation(screen: Screen, explanation: Explanation, with_run: bool = 
     if not explanation.is_explained and explanation.tried:
         header, *tried = explained.tried_cells(explanation)
         screen.table(header, [[name, *(cell_text(each, 2) for each in values)] for name, *values in tried])
-    if explanation.steps:
+    if explained.has_steps(explanation):
         _show_steps(screen, explanation)
     if with_run:
         show_run(screen, explanation.verification.run, explanation.verification.findings)

@@ -8,10 +8,11 @@ from cocoeval_bridge.core.findings import refusal
 from cocoeval_bridge.core.options import Options
 from cocoeval_bridge.core.progress import Progress, silent
 from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.core.summary import Stats
 from cocoeval_bridge.engine.conventions import by_name
 from cocoeval_bridge.engine.conventions.base import COCO, Convention
 from cocoeval_bridge.engine.conventions.ultralytics import DEFAULT_INPUT_SIZE, ULTRALYTICS
-from cocoeval_bridge.explain.attempts import PLAIN_PYCOCOTOOLS, has_coarse_masks
+from cocoeval_bridge.explain.attempts import PLAIN_PYCOCOTOOLS, has_coarse_masks, tools_for
 from cocoeval_bridge.explain.claims import METRICS, Attempt, Claim, fitting, read_claimed
 from cocoeval_bridge.explain.stages import TITLES, Stage, coarse_mask_stages, knob_stages
 from cocoeval_bridge.workflows.as_written import repairs_of
@@ -24,8 +25,8 @@ if TYPE_CHECKING:
 
 NEAR = 0.01  # a claim further off than this is not put down to what saved files lose
 OTHER_CAUSES = (
-    "The claim may come from other weights, another split, image size or confidence cut, other labels, or only some "
-    "of the classes.",
+    "The claim may come from other weights, another split, image size or confidence cut, another cap on detections "
+    "(--max-dets), other labels, or only some of the classes.",
 )
 
 
@@ -40,7 +41,9 @@ class Explanation:
     metric: str = "AP"
     claim: Claim | None = None
     tried: Sequence[Attempt] = ()  # the numbers that the claim was set against
+    fitting_instead: Sequence[Attempt] = ()  # other tools that give the claim, where the named one does not
     is_named: bool = True  # the user said which tool it was
+    has_other_shapes: bool = False  # the tool printed a number for masks or poses too
     is_measured: bool = False  # the first steps come from what a validator really scored
 
     @property
@@ -80,8 +83,7 @@ class Explanation:
             return self.rules.saved_file_causes
         near = [each for each in self.tried if abs(each.value - self.claim.value) <= NEAR and each.slack]
         trainer = "A trainer's saved files can lose this much on few images. For Ultralytics, `val` measures it."
-        named = "Check the release (--from TOOL@VERSION) and its cap (--max-dets), or leave out --from to try all."
-        return (*[trainer] * bool(near), *OTHER_CAUSES, *[named] * self.is_named)
+        return (*[trainer] * bool(near), *OTHER_CAUSES)
 
 
 def tool_named(name: str) -> Convention:
@@ -109,24 +111,39 @@ def explain(
         return _from_tool(named, "AP", run, verification, input_size)
 
     metrics = [each for each in metrics if verification.official.stats.get(each) is not None]
-    plain = _plain_stats(verification) if named is PLAIN_PYCOCOTOOLS else verification.as_written
-    tried = tried_by(named, run, verification.options, metrics, plain, input_size)
-    # A tool with one threshold of its own has one number, which is that threshold's.
-    tried = [each for each in tried if not (each.metric == "AP" and each.rules.iou and not options["iou"])]
+
+    def tried_with(tools: Sequence[Convention], plain: Stats | str | None) -> list[Attempt]:
+        tried = tried_by(tools, run, verification.options, metrics, plain, input_size)
+        # A tool with one threshold of its own has one number, which is that threshold's.
+        once = [each for each in tried if not (each.metric == "AP" and each.rules.iou and not options["iou"])]
+        return once or tried
+
+    def everything() -> list[Attempt]:
+        return tried_with(tools_for(run), verification.as_written)
+
+    if named is PLAIN_PYCOCOTOOLS:
+        tried = tried_with([], _plain_stats(verification))
+    else:  # a tool that is named without its release may be any
+        tried = tried_with(tools_for(run, named.name) or [named], None) if named else everything()
     if not tried:
-        raise refusal("bad-option", "`--claimed` names a number that this tool and these thresholds do not give.")
-    if not (best := next(iter(fitting(claim, tried)), None)):
-        best = min(tried, key=lambda each: abs(each.value - claim.value))
-        best = best if named else best._replace(rules=COCO, metric=metrics[0])
-    explanation = _from_tool(best.rules, best.metric, run, verification, input_size)
-    steps = explanation.steps if fitting(claim, tried) or named else ()
-    return replace(explanation, steps=steps, claim=replace(claim, name=best.metric), tried=tried, is_named=bool(named))
+        raise refusal("bad-option", "`--claimed` names a number that these thresholds do not give.")
+    if fits := fitting(claim, tried):
+        explanation = _from_tool(fits[0].rules, fits[0].metric, run, verification, input_size)
+    elif named:
+        own = (each for each in tried if each.rules.name == named.name)
+        nearest = min(own, key=lambda each: abs(each.value - claim.value))
+        explanation = _from_tool(named, nearest.metric, run, verification, input_size)
+        explanation = replace(explanation, fitting_instead=fitting(claim, everything()))
+    else:
+        explanation = Explanation(verification, COCO, verification.official.stats[metrics[0]] or 0.0, (), metrics[0])
+    return replace(explanation, claim=replace(claim, name=explanation.metric), tried=tried, is_named=bool(named))
 
 
 def explanation_if_known(verification: Verification, source: str | None, claimed: str | None) -> Explanation | None:
     """The explanation of a claimed number, or else of the one that `val` recorded beside the predictions."""
     run, card = verification.run, card_beside(verification.run)
-    if card and claimed is None and source is None and run.task in card.printed:
+    is_of_this_run = card and run.task in card.printed and card.objects in (None, len(run.objects))
+    if card and is_of_this_run and claimed is None and source is None:
         source, claimed = f"ultralytics@{card.ultralytics}", f"AP={card.printed[run.task]:.4f}"
     if claimed is None and source is None:
         return None
@@ -171,7 +188,10 @@ def _from_unrepaired_files(metric: str, verification: Verification) -> Explanati
     return Explanation(verification, PLAIN_PYCOCOTOOLS, start, [Step(cause, delta, sentence)] * bool(repairs), metric)
 
 
-def _plain_stats(verification: Verification) -> dict[str, float | None]:
+def _plain_stats(verification: Verification) -> Stats:
     if isinstance(plain := verification.as_written, str):
         raise refusal("bad-option", f"Plain pycocotools prints no number on these files: it stops with {plain}.")
-    return plain or verification.official.stats
+    if plain is None and repairs_of(verification.run):
+        needs = "your own two COCO files, with no `--classes` or `--subset`"
+        raise refusal("bad-option", f"This run needed repairs. Plain pycocotools can be tried without them on {needs}.")
+    return plain or verification.official.stats  # with nothing to repair, it prints the official number

@@ -24,6 +24,7 @@ class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
     ultralytics: str | None = None
     input_size: int | None = None
     printed: dict[str, float] = {}  # the trainer's own mAP50-95, by task
+    objects: int | None = None  # how many that was on, which tells a run of only some classes or images
 
 
 def card_beside(run: Run) -> ModelCard | None:

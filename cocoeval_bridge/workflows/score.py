@@ -1,6 +1,6 @@
 """Scoring with the engine. It is imported late everywhere here, so that pycocotools is at work before torch loads."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from cocoeval_bridge.benchmarks import chosen_grid
 from cocoeval_bridge.core.boxes import box_area
-from cocoeval_bridge.core.findings import Finding, InputError, by_weight, counted, finding
+from cocoeval_bridge.core.findings import Finding, InputError, by_weight, counted, finding, refusal
 from cocoeval_bridge.core.grid import NO_CAP, Grid
 from cocoeval_bridge.core.options import Options, refuse_ignored
 from cocoeval_bridge.core.result import Result
@@ -17,7 +17,7 @@ from cocoeval_bridge.core.summary import Stats
 from cocoeval_bridge.engine.conventions import by_name
 from cocoeval_bridge.engine.conventions.base import COCO, Convention
 from cocoeval_bridge.engine.conventions.ultralytics import DEFAULT_INPUT_SIZE
-from cocoeval_bridge.explain.attempts import PLAIN_PYCOCOTOOLS, attempts, attempts_of, tools_for
+from cocoeval_bridge.explain.attempts import PLAIN_PYCOCOTOOLS, attempts, attempts_of
 from cocoeval_bridge.explain.claims import Attempt
 from cocoeval_bridge.tasks import TASKS
 
@@ -25,6 +25,8 @@ from cocoeval_bridge.tasks import TASKS
 def rules(options: Options, task: str, benchmark: str, tool: Convention | None = None) -> tuple[Grid, Convention]:
     """The grid and convention that the options ask for; with `tool`, that one's."""
     convention, grid = tool or by_name(options["convention"]), chosen_grid(options, task, benchmark)
+    if not convention.scores(task):
+        raise refusal("bad-option", f"{convention.tool} scores no {TASKS[task].plural}, so it has no rules for them.")
     if convention.iou and not options["iou"]:
         grid = replace(grid, iou=convention.iou)
     return grid, replace(convention, image_cap=max(convention.image_cap, grid.max_dets[-1]))
@@ -55,18 +57,17 @@ def score(run: Run, options: Options) -> Result:
 
 
 def tried_by(
-    tool: Convention | None,
+    tools: Sequence[Convention],
     run: Run,
     options: Options,
     metrics: Collection[str],
-    as_written: Stats | str | None,
+    as_written: Stats | str | None = None,
     input_size: int = DEFAULT_INPUT_SIZE,
 ) -> list[Attempt]:
-    """The `metrics` by one tool's rules, or every tool's. `as_written` is plain pycocotools' on unrepaired files."""
-    tools = [each for each in ([tool] if tool else tools_for(run)) if each is not PLAIN_PYCOCOTOOLS]
+    """The `metrics` by these tools' rules, and from `as_written`: plain pycocotools' on the unrepaired files."""
     chosen = (rules(options, run.task, run.benchmark, each) for each in tools)
     tried = list(attempts(run, chosen, metrics, input_size, options["device"]))
-    if isinstance(as_written, dict) and tool in (None, PLAIN_PYCOCOTOOLS):
+    if isinstance(as_written, dict):
         after_official = sum(each.rules.is_official for each in tried)
         tried[after_official:after_official] = attempts_of(PLAIN_PYCOCOTOOLS, as_written, metrics)
     return tried

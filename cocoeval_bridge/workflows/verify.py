@@ -20,6 +20,7 @@ from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.core.summary import OPERATING_POINT, Statistic, Stats
 from cocoeval_bridge.diff.cells import Diff, compare_ap, compare_arrays
 from cocoeval_bridge.engine.conventions.base import Convention
+from cocoeval_bridge.explain.attempts import tools_for
 from cocoeval_bridge.explain.claims import Attempt, CheckedClaim, Claim, fitting, read_claims
 from cocoeval_bridge.reference.cache import Entry
 from cocoeval_bridge.reference.official import result_of, start, workers_for
@@ -196,24 +197,25 @@ def _check_combination(options: Options, convention: Convention, candidate: Cand
 
 
 def _checked_claims(claims: Sequence[Claim], verification: Verification) -> list[CheckedClaim]:
-    convention, official = verification.convention, verification.official.stats
-    stats = official if convention.is_official else verification.engine.stats
-    failing = {claim.name for claim in claims if not claim.fits(stats[claim.name])}
-    tried: list[Attempt] = []
-    if failing:
-        tried = tried_by(None, verification.run, verification.options, failing, verification.as_written)
-    if failing and all(each.rules.name != convention.name for each in tried):
-        tried += tried_by(convention, verification.run, verification.options, failing, None)
-    return [
-        CheckedClaim(
-            claim,
-            official.get(claim.name),
-            convention,
-            stats[claim.name],
-            fitting(claim, (each for each in tried if each.metric == claim.name)),
-        )
-        for claim in claims
-    ]
+    run, convention, official = verification.run, verification.convention, verification.official
+    names, stats = {claim.name for claim in claims}, official.stats
+    own: list[Attempt] = []
+    if claims and not convention.is_official:
+        own = tried_by([convention], run, verification.options, names)  # for masks, as that tool saw them
+        stats = {each.metric: each.value for each in own}
+    others: list[Attempt] = []
+    if not all(claim.fits(stats.get(claim.name)) for claim in claims):
+        options = verification.options | {"iou": official.grid.iou} if convention.iou else verification.options
+        tools = [each for each in tools_for(run) if each.name != convention.name]
+        others = tried_by(tools, run, options, names, verification.as_written)
+
+    def checked(claim: Claim) -> CheckedClaim:
+        value, attempts = stats.get(claim.name), [each for each in (*own, *others) if each.metric == claim.name]
+        is_near = any(each.fits(claim) for each in own if each.metric == claim.name)
+        givers = [] if claim.fits(value) else fitting(claim, attempts)
+        return CheckedClaim(claim, official.stats.get(claim.name), convention, value, givers, is_near)
+
+    return list(map(checked, claims))
 
 
 class _Pending(NamedTuple):

@@ -8,12 +8,13 @@ from cocoeval_bridge.engine.conventions.voc import PYTHON_PORTS, VOC07, VOC12
 
 _TOOLS = (COCO, ultralytics.ULTRALYTICS, yolo.YOLOV5, yolo.YOLOV7, MMDET, VOC07, VOC12, *PYTHON_PORTS)
 _INTEGRATIONS = (
-    Convention("all-point", "all-point AP", integration="all-point"),
+    Convention("all-point", "All-point AP", integration="all-point"),
     Convention("11-point", "11-point AP", integration="11-point"),
     Convention("raw", "AP with no envelope", integration="raw"),
 )
 NAMED = {each.name: each for each in (*_TOOLS, *_INTEGRATIONS)}
-ALL_NAMES = (*NAMED, *ultralytics.EARLIER_ERAS, *yolo.EARLIER_ERAS)  # a name for every set of rules of every tool
+EVERY_RULE_SET = (*NAMED.values(), *ultralytics.EARLIER_ERAS, *yolo.EARLIER_ERAS)
+ALL_NAMES = tuple(each.name for each in EVERY_RULE_SET)
 
 
 def by_name(name: str) -> Convention:

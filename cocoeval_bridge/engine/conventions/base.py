@@ -19,7 +19,7 @@ class Convention:
     name: str = "coco"
     tool: str = "COCO"  # as a sentence names it
     is_official: bool = False  # it is the benchmark's own rules, so it must equal the reference to the bit
-    only_boxes: bool = False  # the tool scores nothing else, so it cannot be where another task's number came from
+    tasks: tuple[str, ...] = ()  # those that the tool scores, if not all
 
     # Overlap
     float32: bool = False  # overlaps, thresholds and scores are in single precision
@@ -55,6 +55,9 @@ class Convention:
     coarse_masks: bool = False  # masks at a fraction of its input's resolution
     saved_file_slack: float = 0  # how far its printed AP may differ from what its rules give on its saved files
     saved_file_causes: tuple[str, ...] = ()  # and why
+
+    def scores(self, task: str) -> bool:
+        return not self.tasks or task in self.tasks
 
     def on_grid(self, grid: Grid) -> Grid:
         """`grid` with its own caps and size ranges. A cap on each image is no part of a grid."""

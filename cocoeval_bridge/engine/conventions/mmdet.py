@@ -3,4 +3,4 @@
 from cocoeval_bridge.engine.conventions.base import Convention
 
 # pycocotools takes its first number at 100 detections whatever the caps, and the others at the last cap.
-MMDET = Convention("mmdet", "mmdetection", class_caps=(100, 300, 1000))
+MMDET = Convention("mmdet", "mmdetection", tasks=("bbox", "segm"), class_caps=(100, 300, 1000))

@@ -39,4 +39,7 @@ def ultralytics_release(name: str) -> Convention | None:
 
 
 ULTRALYTICS = _of_version("ultralytics", "Ultralytics", FALLS_BACK)
-EARLIER_ERAS = ("ultralytics@8.4.175", "ultralytics@8.4.36")  # each by its last release
+# Each earlier set of rules, by the last release that had it.
+EARLIER_ERAS = tuple(
+    _of_version(f"ultralytics@8.4.{last}", f"Ultralytics up to 8.4.{last}", (8, 4, last)) for last in (175, 36)
+)

@@ -7,7 +7,6 @@ from cocoeval_bridge.engine.conventions.base import Convention
 VOC12 = Convention(
     "voc12",
     "VOC 2012",
-    only_boxes=True,
     extra_pixel=True,
     iou=(0.5,),
     fallback=False,

@@ -30,9 +30,8 @@ YOLOV5 = Convention(
     saved_file_slack=1e-3,
     saved_file_causes=("Its saved files are rounded, and do not keep the order in which it took equal scores.",),
 )
-_MATCHING_ONCE = replace(YOLOV5, only_boxes=True, epsilon=0, matches_once=True, smooths_f1=False)
+_MATCHING_ONCE = replace(YOLOV5, tasks=("bbox",), epsilon=0, matches_once=True, smooths_f1=False)
 YOLOV7 = replace(_MATCHING_ONCE, name="yolov7", tool="YOLOv7", must_exceed=True, iou_ties="first", ramp="short")
-EARLIER_ERAS = ("yolov5@6.1", "yolov5@5.0")  # each by its last release
 
 
 def yolov5_release(name: str) -> Convention | None:
@@ -43,3 +42,10 @@ def yolov5_release(name: str) -> Convention | None:
     rules = YOLOV7 if version < FULL_RAMP else _MATCHING_ONCE if version < MATCHES_AT_EACH_THRESHOLD else YOLOV5
     has_best_f1 = version[0] > OLDEST[0]  # before, P and R were taken at a fixed confidence
     return replace(rules, name=name, tool=f"YOLOv5 {version[0]}.{version[1]}", operating_point=has_best_f1)
+
+
+# Each earlier set of rules, by the last release that had it.
+EARLIER_ERAS = tuple(
+    replace(rules, name=f"yolov5@{last}", tool=f"YOLOv5 up to {last}")
+    for rules, last in ((_MATCHING_ONCE, "6.1"), (YOLOV7, "5.0"))
+)

@@ -17,7 +17,6 @@ from cocoeval_bridge.integrations.ultralytics.tasks import task_for
 from cocoeval_bridge.report.console import Screen
 from cocoeval_bridge.report.terminal import show_explanation
 from cocoeval_bridge.workflows.explain import Explanation
-from cocoeval_bridge.workflows.load import load_run
 
 Outcome = Explanation | InputError | None
 
@@ -76,8 +75,8 @@ class Callback:
             observed, self._capture.observed = self._capture.observed, None
             if observed is None:
                 return
-            options = observed.as_options(self._options) | {"split": observed.split}
-            run = load_run(validator.data.get("yaml_file") or validator.args.data, observed.results(), options)
+            data = validator.data.get("yaml_file") or validator.args.data
+            run, options = observed.load(data, observed.split, self._options)
             self._keep(explanation := explain_observed(observed, run, options, silent))
             show_explanation(Screen(), explanation)
 

@@ -128,8 +128,6 @@ class Capture:
             validator.process = coarse
 
     def _scored_image(self, validator: Any, found: Side, objects: Side) -> ScoredImage:
-        gain, pad = objects["ratio_pad"]
-        (gain_y, gain_x), pad = (gain, pad) if np.ndim(gain) else ((gain, pad), (0, 0))  # RT-DETR's is not padded
         file, results = Path(objects["im_file"]).as_posix(), []
         if len(found["cls"]):
             make_masks = self._full_masks.get(id(found.get("masks")))
@@ -137,23 +135,41 @@ class Capture:
             pairs = zip(as_saved, found["cls"].tolist(), strict=True)
             results = [result | {"file_name": file, "category_id": int(label) + 1} for result, label in pairs]
         sides = (self._columns(objects), self._columns(found))
-        return ScoredImage(file, (float(gain_x), float(gain_y)), (float(pad[0]), float(pad[1])), *sides, results)
+        return ScoredImage(file, *_gain_and_pad(objects), *sides, results)
 
     def _columns(self, side: Side) -> Side:
         columns = {key: as_floats(side[key]) for key in ("cls", "bboxes", "conf") if key in side}
         return columns | VALIDATOR_TASKS[self.task].captured(side)
 
 
+def _gain_and_pad(objects: Side) -> tuple[tuple[float, float], tuple[float, float]]:
+    """Each for x and y. In some releases an image that is stretched, as for RT-DETR, has its gain alone."""
+    first, second = objects["ratio_pad"]
+    (gain_y, gain_x), (left, top) = (first, second) if np.ndim(first) else ((first, second), (0, 0))
+    return (float(gain_x), float(gain_y)), (float(left), float(top))
+
+
 def _as_saved(validator: Any, found: Side, objects: Side, task: str) -> list[dict[str, Any]]:
     """One image's entries of predictions.json, made by the validator's own code whether or not it saves them."""
-    writer, is_stretched = type(validator), not np.ndim(objects["ratio_pad"][0])
+    writer, (gain, pad) = type(validator), _gain_and_pad(objects)
+    is_stretched = not np.ndim(objects["ratio_pad"][0])
     wants_masks = validator.args.save_json or VALIDATOR_TASKS[task].is_saved_at_another_size
     if is_stretched or ("masks" in found and not wants_masks):
         writer = next(each for each in writer.__mro__ if each.__name__ == "DetectionValidator")
     if is_stretched:  # some releases' own code for saving these fails
         objects = objects | {"ratio_pad": ((1, 1), (0, 0))}
-        gain = np.divide(objects["imgsz"], objects["ori_shape"])[[1, 0, 1, 0]]
-        found = found | {"bboxes": found["bboxes"] / found["bboxes"].new_tensor(gain)}
+        found = found | {"bboxes": found["bboxes"] / found["bboxes"].new_tensor(gain * 2)}
+    elif "masks" in found and tuple(found["masks"].shape[1:]) == tuple(objects["ori_shape"]):
+        # It takes masks of the image's shape to be scaled back already, and would save them with the padding in.
+        (left, top), (height, width) = (
+            map(round, pad),
+            np.multiply(objects["ori_shape"], gain[::-1]).round().astype(int),
+        )
+        objects = objects | {"ratio_pad": (gain[::-1], (0, 0))}
+        found = found | {
+            "masks": found["masks"][:, top : top + height, left : left + width],
+            "bboxes": found["bboxes"] - found["bboxes"].new_tensor(pad * 2),
+        }
     own, validator.jdict = validator.jdict, []
     try:
         writer.pred_to_json(validator, writer.scale_preds(validator, found, objects), objects)
@@ -169,7 +185,9 @@ def _note_arguments(validator: Any, observed: Observed) -> None:
     place = getattr(data_set, "img_path", None)
     observed.split = next((each for each in splits if validator.data[each] == place), splits[0])
     observed.single_cls = bool(arguments.single_cls)
-    observed.classes = None if arguments.classes is None else np.ravel(arguments.classes).astype(int).tolist()
+    if arguments.classes is not None:  # it passes over an index that no class has
+        asked = np.ravel(arguments.classes).astype(int).tolist()
+        observed.classes = [each for each in asked if observed.single_cls or 0 <= each < validator.data["nc"]]
     observed.max_det, observed.input_size = int(arguments.max_det), int(np.max(arguments.imgsz))
     observed.model_classes = len(validator.names)
     observed.sigmas = tuple(np.ravel(getattr(validator, "sigma", ())).tolist())

@@ -1,14 +1,19 @@
-"""What one Ultralytics validation scored, and the options that give the official number of just that."""
+"""What one Ultralytics validation scored, and the run of just that."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, cast
 
 from cocoeval_bridge.core.findings import refusal
 from cocoeval_bridge.core.options import Options
 from cocoeval_bridge.core.ragged import Floats
+from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.engine.conventions.ultralytics import DEFAULT_INPUT_SIZE, ULTRALYTICS
+from cocoeval_bridge.workflows.load import load_run
+
+ONE_CLASS = "one-class-run"  # loading's guess that `single_cls` was on, which here is known
 
 
 def require_ultralytics() -> None:
@@ -60,13 +65,19 @@ class Observed:
             raise refusal("check-failed", f"What Ultralytics {self.version} scored was not seen. {cause} {remedy}")
         return self.saved
 
-    def as_options(self, options: Options) -> Options:
-        """`options`, set to read `results` and to score what was scored."""
+    def load(self, data: str | Path, split: str | None, options: Options) -> tuple[Run, Options]:
+        """The run of just what was scored, on the data set's own files, and the options that give it."""
+        if self.classes is not None and not self.classes:
+            raise refusal("no-objects", "`classes` names no class of the data set, so nothing was scored.")
         own = {
             "task": self.task,
+            "split": split,
             "category_ids": None if self.images is None else "one-based",
             "class_agnostic": self.single_cls,
-            "classes": None if self.classes is None else tuple(self.classes),
+            "classes": self.classes and tuple(self.classes),
             "subset": options["subset"] if self.files is None else tuple(self.files),
+            "accept": (*options["accept"], ONE_CLASS),
         }
-        return cast(Options, {**options, **own})
+        options = cast(Options, {**options, **own})
+        run = load_run(data, self.results(), options)
+        return replace(run, findings=tuple(each for each in run.findings if each.code != ONE_CLASS)), options

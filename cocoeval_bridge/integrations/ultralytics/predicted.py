@@ -16,10 +16,14 @@ def as_results(predictions: Any, task: str) -> Any:
         if not _is_result(first):
             return [] if first is None else [first, *predictions]
         return _converted(chain([first], predictions), task)  # one at a time, since each holds its picture
+    if hasattr(predictions, "predict"):
+        raise refusal("bad-option", "That is a model, not its predictions. Give it to `val`, or give what it predicts.")
     if _is_result(predictions):
         return _converted([predictions], task)
-    is_list = isinstance(predictions, list | tuple) and predictions and _is_result(predictions[0])
-    return _converted(predictions, task) if is_list else predictions
+    first = predictions[0] if isinstance(predictions, list | tuple) and predictions else None
+    if isinstance(first, list) and first and _is_result(first[0]):  # from one call for each image
+        return _converted(chain.from_iterable(predictions), task)
+    return _converted(predictions, task) if _is_result(first) else predictions
 
 
 def _is_result(value: Any) -> bool:

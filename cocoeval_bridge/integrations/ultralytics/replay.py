@@ -45,7 +45,8 @@ def explain_observed(observed: Observed, run: Run, options: Options, progress: P
     explanation = from_stages(
         _Way(observed, scored, verification.run, convention).stages, verification, same_labels=True
     )
-    return replace(explanation, claim=Claim("AP", repr(printed), printed, 0), is_measured=True)
+    claim = Claim("AP", repr(printed), printed, 0)
+    return replace(explanation, claim=claim, has_other_shapes=len(observed.printed) > 1, is_measured=True)
 
 
 class _Way:

@@ -110,8 +110,9 @@ def task_for(model_task: str, chosen: str) -> str:
     """Our task for a model of one of Ultralytics' tasks."""
     has = [name for name, each in VALIDATOR_TASKS.items() if model_task in each.models]
     if chosen not in has:
-        instead = f"it has {', '.join(has)}" if has else "only detection, segmentation and pose have an AP to check"
-        raise refusal("bad-option", f"The validation of this {model_task} model has no `--task {chosen}`; {instead}.")
+        instead = " or ".join(f"`--task {each}`" for each in has)
+        remedy = f"Give {instead}, not {chosen}." if has else "It has no detection AP to check."
+        raise refusal("bad-option", f"This is a model for Ultralytics' task {model_task!r}. {remedy}")
     return chosen
 
 

@@ -24,7 +24,7 @@ from cocoeval_bridge.integrations.ultralytics.staging import SPLITS, stage_datas
 from cocoeval_bridge.loading.class_choice import chosen_rows
 from cocoeval_bridge.workflows import model_card
 from cocoeval_bridge.workflows.explain import Explanation
-from cocoeval_bridge.workflows.load import load_run, load_runs
+from cocoeval_bridge.workflows.load import load_runs
 from cocoeval_bridge.workflows.model_card import ModelCard
 from cocoeval_bridge.workflows.outputs import Files, check_replaceable, write_outputs
 
@@ -65,6 +65,7 @@ def validate(
         arguments["classes"] = chosen_rows(options["classes"], labels.classes.names).tolist()
 
     observed, costs = _run_job(model, labels, arguments)
+    run, options = observed.load(data, labels.source.split, options)
     parts = [] if file is None else file.rglob("*") if file.is_dir() else [file]
     card = ModelCard(
         name=as_unicode(file.stem) if file else "model",
@@ -73,10 +74,9 @@ def validate(
         ultralytics=observed.version,
         input_size=observed.input_size,
         printed=observed.printed,
+        objects=len(run.objects),
         **costs,
     )
-    options, results = observed.as_options(options) | {"split": labels.source.split}, observed.results()
-    run = load_run(data, results, options)
     if out:
         run = replace(run, source=replace(run.source, predictions=absolute(out / PREDICTIONS)))
     from cocoeval_bridge.integrations.ultralytics.replay import explain_observed
@@ -89,7 +89,7 @@ def validate(
     outputs: dict[str, Files] = {
         "validation": {
             model_card.FILE_NAME: msgspec.json.format(msgspec.json.encode(card)),
-            PREDICTIONS: msgspec.json.encode(results),
+            PREDICTIONS: msgspec.json.encode(observed.results()),
         },
         "verification": bundles.of_verification(explanation.verification, out),
         "explanation": bundles.of_explanation(explanation),
