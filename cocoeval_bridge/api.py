@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from typing_extensions import Unpack
 
+from cocoeval_bridge.benchmarks import under_benchmark
 from cocoeval_bridge.core.findings import refusal
 from cocoeval_bridge.core.option_values import INPUT_SIZE
 from cocoeval_bridge.core.options import (
@@ -78,7 +79,8 @@ def load_together(pairs: Sequence[tuple[GroundTruth, Results | None]], **options
 def score(run: Run, **options: Unpack[Scoring]) -> Result:
     """Score with the engine alone. The result's `findings` are worked out when they are asked for."""
     chosen = checked(_as_loaded(run) | options, Scoring)
-    scoring.refuse_unused_caps(chosen)
+    run = under_benchmark(run, chosen["benchmark"])
+    scoring.refuse_unused_caps(chosen, scoring.rules(chosen | {"max_dets": None}, run.task, run.benchmark)[1])
     return scoring.score(run, chosen)
 
 
@@ -90,6 +92,7 @@ def verify(
     from cocoeval_bridge.workflows.verify import verify
 
     chosen = _with_a_use_for_seed(checked(_as_loaded(run) | options, Verifying))
+    run = under_benchmark(run, chosen["benchmark"])
     return verify(run, chosen, None if candidate is None else candidate_from(candidate, chosen), progress)
 
 
@@ -122,6 +125,10 @@ def explain(
     from cocoeval_bridge.workflows.explain import explain, tool_named
 
     chosen = checked(_as_loaded(run) | options, Explaining)
+    run, official = (
+        under_benchmark(run, chosen["benchmark"]),
+        official and under_benchmark(official, chosen["benchmark"]),
+    )
     if imgsz is not None:
         imgsz = INPUT_SIZE.read("imgsz", imgsz)
         if not has_coarse_masks(tool_named(source or ULTRALYTICS.name), run):
@@ -169,6 +176,7 @@ def write_report(
 
     chosen = _with_a_use_for_seed(checked(options, Reporting))
     wanted = {name: value for name, value in (("precision", precision), ("recall", recall)) if value is not None}
+    run = under_benchmark(run, chosen["benchmark"])
     verification = verify(run, chosen, None if candidate is None else candidate_from(candidate, chosen), progress)
     from cocoeval_bridge.report.page import report_files
     from cocoeval_bridge.workflows.diagnose import Diagnostics
@@ -194,6 +202,7 @@ def compare(
 
     named = runs if isinstance(runs, Mapping) else dict(zip(model_names(runs), runs, strict=True))
     chosen = checked(options, Comparing)
+    named = {name: under_benchmark(run, chosen["benchmark"]) for name, run in named.items()}
     return compare(named, chosen, Path(costs) if costs else None, weights, target_fps, progress)
 
 

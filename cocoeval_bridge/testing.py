@@ -15,6 +15,7 @@ from cocoeval_bridge.audit.rules import Rule
 from cocoeval_bridge.core.findings import with_keywords
 from cocoeval_bridge.core.options import (
     Auditing,
+    Converting,
     Function,
     Options,
     Reading,
@@ -113,12 +114,13 @@ def _run_of(data: tuple[Any, ...], options: Options) -> Run:
 
             run = Collected.of(predictions, targets).as_run()
         case (ground_truth, results):
-            return api.load(ground_truth, results, **part(options, Reading))
+            return api.load(ground_truth, results, **part(options, Converting))
         case _:
             raise TypeError(
                 "After the function, give a Run, or ground truth and predictions, or predictions and targets"
             )
-    otherwise = [name for name in declared(Reading) if options[name] != run.source.options.get(name)]  # type: ignore[literal-required]
+    as_read = {**run.source.options, "task": run.task}
+    otherwise = [name for name in declared(Reading) if options[name] != as_read.get(name)]  # type: ignore[literal-required]
     refuse_ignored(options, dict.fromkeys(otherwise, "the run has been read already"))
     return run
 

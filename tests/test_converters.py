@@ -255,22 +255,6 @@ def test_no_labels_at_all_is_refused(shapes):
     assert_refused("no-labels", *shapes.pair)
 
 
-def test_oriented_boxes_are_refused(shapes):
-    for number in range(1, 21):
-        width, height = shapes.size(number)
-        shapes.label(number).write_text(
-            "0 " + " ".join(f"{x / width} {y / height}" for x, y in ((50, 20), (90, 50), (60, 90), (20, 60)))
-        )
-    assert_refused("oriented-boxes", shapes.yaml, [])
-    assert len(cb.load(shapes.yaml, [], accept="oriented-boxes").objects) == 20
-    assert_refused(
-        "oriented-boxes",
-        shapes.yaml,
-        [{"image_id": 1, "category_id": 1, "score": 1, "rbox": [1, 2, 3, 4, 5]}],
-        accept="oriented-boxes",
-    )
-
-
 @pytest.mark.parametrize("first", [1, 100], ids=["same file names", "other file names"])
 def test_the_split_that_the_predictions_fit(shapes, first):
     drawn.write_split(shapes.root, "other", 20, seed=9, first=first)

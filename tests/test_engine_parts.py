@@ -12,10 +12,10 @@ from support import one_image
 
 import cocoeval_bridge as cb
 from cocoeval_bridge.audit.scenes import as_run, plain
+from cocoeval_bridge.core.convention import COCO
 from cocoeval_bridge.core.grid import ALL_AREAS, Grid
 from cocoeval_bridge.engine import primitives
 from cocoeval_bridge.engine.blocks import Outcomes
-from cocoeval_bridge.engine.conventions.base import COCO
 from cocoeval_bridge.engine.curves import points_of, steps_of, two_running_sums
 from cocoeval_bridge.engine.evaluate import evaluate
 from cocoeval_bridge.engine.lanes import Lanes

@@ -22,6 +22,7 @@ import cocoeval_bridge as cb
 from cocoeval_bridge.engine import accumulate
 from cocoeval_bridge.engine.overlaps import pairs
 from cocoeval_bridge.engine.per_image import Columns
+from cocoeval_bridge.tasks import BOXES
 
 posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX files")
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -130,7 +131,7 @@ def test_a_tensor_is_never_moved_and_cast_in_one_step():
 
     image = {"boxes": torch.ones(2, 4), "scores": torch.ones(2), "labels": torch.ones(2, dtype=torch.int32)}
     with Watching():
-        Columns.of([image], "predictions", torch.device("meta"))
+        Columns.of([image], "predictions", torch.device("meta"), BOXES)
     assert set(copies) == {(True, False), (False, True)}
 
 

@@ -31,6 +31,31 @@ def test_real_runs_agree_and_give_their_official_numbers(folder, case, cli, monk
         assert stats_sized_otherwise(run, checked({})) == pytest.approx(case["official_with_pred_bbox"], abs=1e-12)
 
 
+@pytest.mark.parametrize(("folder", "case"), cases("benchmarks/obb*/expected.json"))
+def test_other_benchmarks_agree_and_give_their_official_numbers(folder, case, cli, monkeypatch, data):
+    monkeypatch.chdir(folder)
+    ran = cli("verify", case["gt"], case["pred"], *case["args"], "--json")
+    assert (ran.status, ran.json["cells"]["differing"], ran.json["benchmark"]) == (0, 0, case["benchmark"])
+    assert ran.json["official"] == ran.json["engine"] == pytest.approx(case["official"], abs=1e-12)
+    assert ran.json["counts"] == {key: case[key] for key in ("images", "objects", "detections")}
+
+
+def test_oriented_boxes_by_other_rules_and_from_other_files(data):
+    folder = SHARED / "benchmarks/obb-from-val2017-masks"
+    by_coco, by_dota = json.loads((folder / "expected.json").read_text())["cases"]
+    trainers = cb.score(cb.load(folder / "data.yaml", folder / by_coco["pred"]), convention="ultralytics").stats
+    assert (trainers["AP"], trainers["AP50"]) == pytest.approx(
+        [by_coco["ultralytics"][key] for key in ("map", "map50")], abs=1e-6
+    )
+    from_text = cb.load(folder / "data.yaml", folder / "runs/obb/val/labels")
+    assert cb.score(from_text).main == pytest.approx(by_coco["official"]["AP"], abs=1e-4)
+    run = cb.load(folder / by_dota["gt"], folder / by_dota["pred"])
+    for options, case in (({"convention": "all-point"}, "all_point"), ({"benchmark": "dota-1.5"}, "difficult_counted")):
+        assert cb.score(run, **options).per_class()["AP50"].to_dict() == pytest.approx(
+            by_dota[case]["per_class"], abs=1e-12
+        )
+
+
 @pytest.mark.parametrize(("folder", "case"), cases("inputs/cases.json"))
 def test_input_cases(folder, case, cli, data):
     ran = cli("verify", folder / case["gt"], folder / case["pred"], *case["args"], "--json")

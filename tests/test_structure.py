@@ -13,10 +13,10 @@ from support import ROOT, assert_clean, assert_refused, assert_same_arrays, code
 import cocoeval_bridge as cb
 from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.benchmarks.coco import Coco
+from cocoeval_bridge.core.convention import Convention
 from cocoeval_bridge.core.grid import ALL_AREAS, Grid, evenly_spaced
 from cocoeval_bridge.core.summary import Statistic
 from cocoeval_bridge.engine import conventions
-from cocoeval_bridge.engine.conventions.base import Convention
 from cocoeval_bridge.tasks import TASKS
 
 SOURCE = ROOT / "cocoeval_bridge"

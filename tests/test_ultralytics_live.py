@@ -32,7 +32,8 @@ def test_val_accounts_for_the_printed_number_with_no_remainder(trained, kind, cl
     )
     steps = {step["cause"]: step["delta"] for step in document["steps"]}
     assert {"score-ties", "rounding", "mask-resolution" if task == "segm" else "letterbox"} <= steps.keys()
-    assert abs(steps["label-reading"]) < 1e-9 and not {"other-labels", "rescaling"} & steps.keys()
+    assert "other-labels" not in steps and (steps.get("probiou", 0) < -0.05) == (task == "obb")
+    assert task == "obb" or (abs(steps["label-reading"]) < 1e-9 and "rescaling" not in steps)
     assert bool(steps.get("sigmas")) == (kind == "pose-17-2")
     assert all(document["model"][key] > 0 for key in ("parameters", "size_mb", "latency_ms"))
     assert cli("reproduce", tmp_path / "record.json").status == 0
@@ -98,7 +99,7 @@ def test_a_model_with_its_classes_in_another_order_has_a_step_for_that(trained, 
     assert explanation.official == pytest.approx(own_val(model, check={})[1].explanation.official, abs=1e-12)
 
 
-@pytest.mark.parametrize("kind", ["detect", "segment", "pose", "pose-17-2"])
+@pytest.mark.parametrize("kind", ["detect", "segment", "pose", "pose-17-2", "obb"])
 def test_the_results_of_predict_are_predictions(trained, kind, tmp_path):
     from ultralytics import YOLO
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 import cocoeval_bridge as cb
 
-METRICS = {"bbox": "box", "segm": "seg", "keypoints": "pose"}
+METRICS = {"bbox": "box", "segm": "seg", "keypoints": "pose", "obb": "box"}
 
 
 def own_val(model, check=None, before=None, **more):

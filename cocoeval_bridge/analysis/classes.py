@@ -8,6 +8,7 @@ import pandas as pd
 
 from cocoeval_bridge.analysis.at_threshold import AtThreshold
 from cocoeval_bridge.analysis.operating import counts_by
+from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.core.grid import ALL_AREAS, Area
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import Run
@@ -22,7 +23,8 @@ def by_size(run: Run, result: Result, sizes: Sizes | None) -> Result:
     if not sizes:
         return result
     areas = (ALL_AREAS, *(Area(name, *bounds) for name, bounds in sizes.items()))
-    return evaluate(run, replace(result.grid, areas=areas, max_dets=result.grid.max_dets[-1:]))
+    rules = replace(BENCHMARKS[run.benchmark].rules, by_size=True)
+    return evaluate(run, replace(result.grid, areas=areas, max_dets=result.grid.max_dets[-1:]), rules)
 
 
 def class_table(at: AtThreshold, result: Result, sized: Result, conf: float) -> pd.DataFrame:
@@ -32,10 +34,8 @@ def class_table(at: AtThreshold, result: Result, sized: Result, conf: float) -> 
     occupied = np.unique((run.objects.label * len(run.images) + run.objects.image)[at.required])
     columns: dict[str, np.ndarray] = {"images": np.bincount(occupied // len(run.images), minlength=len(run.classes))}
     columns |= {name: counts[name].to_numpy() for name in ("objects", "P", "R", "F1")}
-    columns |= {
-        name: result.class_means(Statistic(False, iou))
-        for name, iou in (("AP50", 0.5), ("AP75", 0.75), ("AP50-95", None))
-    }
+    means = {"AP50": Statistic(False, 0.5), "AP75": Statistic(False, 0.75), result.grid.mean_name: Statistic(False)}
+    columns |= {name: result.class_means(each) for name, each in means.items() if each.panel(result.grid)}
     columns |= {f"AP {area.name}": sized.class_means(Statistic(False, area=area.name)) for area in sized.grid.areas[1:]}
     return pd.DataFrame(columns, index=counts.index)
 

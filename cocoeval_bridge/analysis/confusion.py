@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from cocoeval_bridge.core.convention import COCO
 from cocoeval_bridge.core.grid import Grid
 from cocoeval_bridge.core.ragged import Ints
 from cocoeval_bridge.core.run import Run
-from cocoeval_bridge.engine.conventions.base import COCO
 from cocoeval_bridge.engine.evaluate import evaluate
 
 BACKGROUND, OTHERS = "background", "other classes"

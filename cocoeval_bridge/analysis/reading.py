@@ -4,7 +4,8 @@ import pandas as pd
 
 from cocoeval_bridge.analysis.operating import rates
 from cocoeval_bridge.core.findings import counted
-from cocoeval_bridge.core.summary import Stats
+from cocoeval_bridge.core.grid import COCO_IOUS
+from cocoeval_bridge.core.result import Result
 
 LOOSE_BOXES = 0.6
 UNBALANCED = 0.15
@@ -12,13 +13,14 @@ ENOUGH_OBJECTS = 10
 
 
 def reading(
-    stats: Stats, counts: pd.DataFrame, conf: float, classes: pd.DataFrame, sizes: pd.DataFrame, errors: pd.DataFrame
+    result: Result, counts: pd.DataFrame, conf: float, classes: pd.DataFrame, sizes: pd.DataFrame, errors: pd.DataFrame
 ) -> list[str]:
-    ap, ap50 = stats["AP"], stats["AP50"]
+    ap, ap50 = result.main, result.stats["AP50"]
     if ap is None or not ap50:
         return ["There is no object to find." if ap is None else "No detection matches any object: AP50 is 0."]
     verdict = "Localisation is the weak point" if ap < LOOSE_BOXES * ap50 else "Localisation holds up"
     lines = [f"{verdict}: mAP50-95 ({ap:.3f}) is {ap / ap50:.2f} of mAP50 ({ap50:.3f}); under {LOOSE_BOXES} is loose."]
+    lines = lines if result.grid.iou == COCO_IOUS else []  # one threshold says nothing of how tight the boxes are
 
     pooled = rates(*(counts[name].to_numpy().sum(keepdims=True) for name in ("TP", "FP", "FN")))
     precision, recall = pooled["P"][0], pooled["R"][0]
@@ -41,7 +43,7 @@ def reading(
     which = (
         f"class with {ENOUGH_OBJECTS} or more objects" if 1 < len(common) < (classes["objects"] > 0).sum() else "class"
     )
-    lines += _weakest(which, common if len(common) > 1 else classes, "AP50-95", ap)
+    lines += _weakest(which, common if len(common) > 1 else classes, result.grid.mean_name, ap)
     return lines + _weakest("size", sizes.iloc[1:], "AP", ap)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.engine.replay import ap_of_outcomes
@@ -20,7 +21,7 @@ class TieRange:
 
 def tie_range(run: Run, result: Result, seed: int) -> TieRange | None:
     """COCOeval takes equal scores in order of image id, so renaming images can change its number."""
-    matches, found, official = result.matches, run.detections, result.stats["AP"]
+    matches, found, official = result.matches, run.detections, result.main
     if matches is None or official is None:
         return None
     ranked, class_of = matches.ranked, result.grid.class_of
@@ -31,6 +32,8 @@ def tie_range(run: Run, result: Result, seed: int) -> TieRange | None:
     outcomes = [(each.true_positive[ranked], each.false_positive[ranked]) for each in map(matches.at, result.grid.iou)]
     movable = np.flatnonzero(np.bincount(tie, later_image)[tie])
 
+    rules, statistic = BENCHMARKS[run.benchmark].rules, result.statistics[result.main_name]._replace(iou=None)
+
     def ordered_by(key: np.ndarray) -> np.ndarray:
         order = np.arange(len(ranked))
         order[movable] = movable[np.argsort(tie[movable] * (len(run.images) + 2) + key[movable], kind="stable")]
@@ -39,7 +42,7 @@ def tie_range(run: Run, result: Result, seed: int) -> TieRange | None:
     def ap(orders: Sequence[np.ndarray]) -> float:
         kept = (order[(hit | false)[order]] for order, (hit, false) in zip(orders, outcomes, strict=True))
         values = [
-            ap_of_outcomes(label[rows], scores[rows], hit[rows], to_find) or 0
+            ap_of_outcomes(label[rows], scores[rows], hit[rows], to_find, rules, statistic) or 0
             for rows, (hit, _) in zip(kept, outcomes, strict=True)
         ]
         return float(np.mean(values))

@@ -1,25 +1,18 @@
 """COCO's rules, as pycocotools has them."""
 
-import numpy as np
-
 from cocoeval_bridge.benchmarks.base import Benchmark
-from cocoeval_bridge.core.findings import Findings, Place
+from cocoeval_bridge.core.convention import COCO
 from cocoeval_bridge.core.grid import NO_CAP, Grid
-from cocoeval_bridge.core.ragged import Bools
 from cocoeval_bridge.core.summary import Statistic
 from cocoeval_bridge.tasks.base import Task
 
 
 class Coco(Benchmark):
     name = "coco"
-    reference = "pycocotools.cocoeval:COCOeval"
+    rules = COCO
 
-    def ignored(self, marked: Bools, crowd: Bools, place: Place, findings: Findings) -> Bools:
-        message = (
-            "`ignore` is set, but pycocotools overwrites it, so the object counts. Set `iscrowd` to have it ignored."
-        )
-        findings.add_at("ignore-field", np.flatnonzero(marked & ~crowd), place, message)
-        return np.zeros_like(marked)
+    def reference(self, task: Task) -> tuple[str, str]:
+        return task.reference, task.reference_change
 
     def grid(self, task: Task) -> Grid:
         return task.grid

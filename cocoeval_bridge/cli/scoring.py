@@ -8,7 +8,7 @@ import typer
 
 from cocoeval_bridge.cli.arguments import CandidateName, Given, PredictionsPath, TruthPath, taking, text
 from cocoeval_bridge.core.option_values import BORDERS
-from cocoeval_bridge.core.options import Explaining, Reading, Reporting, Scoring, Verifying
+from cocoeval_bridge.core.options import Converting, Explaining, Reading, Reporting, Scoring, Verifying
 
 OtherTool = Annotated[
     str | None, text("The other tool: a convention such as ultralytics@8.3.100, or pycocotools.", "NAME", "--from")
@@ -73,7 +73,7 @@ def score(
         )
 
 
-@taking(Reading)
+@taking(Converting)
 def convert(
     given: Given,
     gt: TruthPath,

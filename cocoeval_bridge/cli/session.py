@@ -11,7 +11,7 @@ import typer
 
 from cocoeval_bridge import api
 from cocoeval_bridge.core.findings import Finding, InputError, counted, refusing_what_does_not_fit
-from cocoeval_bridge.core.options import Pooling, Reading, declared, part
+from cocoeval_bridge.core.options import Reading, Shared, declared, part
 from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.reference.pool import start_early
 from cocoeval_bridge.report import documents
@@ -35,7 +35,7 @@ class Session:
         return self.load_together([(ground_truth, predictions)])[0]
 
     def load_together(self, pairs: Sequence[tuple[Path, Path | None]]) -> list[Run]:
-        return api.load_together(pairs, **self.reading, **part(self.options, Pooling))
+        return api.load_together(pairs, **self.reading, **part(self.options, Shared))
 
     def write(
         self, out: Path, name: str, files: Files, runs: Sequence[Run] = (), inputs: Sequence[Path | None] = ()

@@ -11,8 +11,8 @@ from cocoeval_bridge.core.ragged import Ints, offsets_of
 from cocoeval_bridge.core.run import Run, Shapes
 
 _ENCODER = msgspec.msgpack.Encoder(enc_hook=np.ndarray.tolist)
-# What a record's digests cover. Changing this list or the bytes below needs a new record format version.
-_COLUMNS = ("label", "boxes", "area", "crowd", "ignore", "scores", "keypoints")
+# What a record's digests cover. To change the bytes for a run that a release could read needs a new format version.
+_COLUMNS = ("label", "boxes", "area", "crowd", "ignore", "scores", "keypoints", "corners")
 
 
 def digest(*parts: object) -> str:

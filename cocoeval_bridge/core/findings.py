@@ -14,16 +14,16 @@ Place = Callable[[int], str]  # says where a row stands in its file
 Severity = Literal["repaired", "note", "refused"]
 
 REPAIRS = (
-    "annotation-id-zero", "annotation-ids", "box-format", "boxes-from-shapes", "category-map", "degenerate-polygon",
-    "duplicate-label", "empty-results", "extra-model-classes", "field-types", "id-types", "image-join", "image-size",
-    "missing-field", "missing-info", "polygon-as-box", "score-second", "split-chosen", "stale-path", "two-value-points",
-    "unusable-area", "wrapped-results",
+    "annotation-id-zero", "annotation-ids", "box-as-corners", "box-format", "boxes-from-shapes", "category-map",
+    "degenerate-polygon", "duplicate-label", "empty-results", "extra-model-classes", "field-types", "id-types",
+    "image-join", "image-size", "missing-field", "missing-info", "polygon-as-box", "score-second", "split-chosen",
+    "stale-path", "two-value-points", "unusable-area", "wrapped-results",
 )  # fmt: skip
 REFUSALS = (
     "ambiguous-box-format", "ambiguous-category-map", "ambiguous-dataset", "ambiguous-image", "ambiguous-score-column",
-    "ambiguous-split", "bad-dataset", "bad-json", "bad-keypoints", "bad-mask", "bad-option", "bad-record",
-    "candidate-failed", "check-failed", "corrupt-row", "missing-file", "no-objects", "no-scores", "not-finite",
-    "over-limit", "reference-failed", "unreadable-file", "wrong-split",
+    "ambiguous-split", "bad-corners", "bad-dataset", "bad-json", "bad-keypoints", "bad-mask", "bad-option",
+    "bad-record", "candidate-failed", "check-failed", "corrupt-row", "missing-file", "no-objects", "no-scores",
+    "not-finite", "over-limit", "reference-failed", "unreadable-file", "wrong-split",
 )  # fmt: skip
 # Refusals where the user may know better, with what `--accept CODE` then does.
 ACCEPTABLE = {
@@ -31,6 +31,7 @@ ACCEPTABLE = {
     "boxes-look-normalised": "takes the values as pixels",
     "boxes-look-xyxy": "scores the coordinates as written",
     "class-order": "scores the classes as they are numbered",
+    "crossed-corners": "joins the corners in the order that does not cross",
     "doubled-run": "scores every row",
     "labels-as-predictions": "scores them all the same",
     "letterbox-coordinates": "scores the coordinates as written",
@@ -41,7 +42,7 @@ ACCEPTABLE = {
     "no-labels": "scores every image as background",
     "one-class-run": "scores it as that class",
     "one-image-id": "scores them all on that image",
-    "oriented-boxes": "reads each row as a polygon",
+    "oriented-boxes": "reads each text row as a polygon",
     "out-of-range": "takes the values as fractions of the image",
     "track-ids": "takes the column as scores",
     "unknown-class": "leaves those predictions out",
@@ -50,9 +51,10 @@ ACCEPTABLE = {
 # After the refusals, what matters most to someone about to publish the number. Notes that were overruled come first,
 # and repairs stand between these two lists.
 WEIGHTY_NOTES = (
-    "train-is-val", "train-val-overlap", "little-overlap", "partial-coverage", "missing-labels", "confidence-floor",
-    "zeroed-keypoints", "cap-cuts-matches", "ignore-class", "ignore-field", "undetected-classes", "orphan-labels",
-    "linked-labels", "default-sigmas", "trainer-skips", "check-incomplete",
+    "converted-labels", "patches", "empty-classes", "train-is-val", "train-val-overlap", "little-overlap",
+    "partial-coverage", "missing-labels", "confidence-floor", "zeroed-keypoints", "cap-cuts-matches", "ignore-class",
+    "ignore-field", "undetected-classes", "orphan-labels", "linked-labels", "default-sigmas", "trainer-skips",
+    "check-incomplete",
 )  # fmt: skip
 LIGHT_NOTES = (
     "few-images", "few-objects", "difficult-objects", "bbox-sizes-differ", "degenerate-detections", "class-imbalance",

@@ -27,6 +27,7 @@ def evenly_spaced(low: float, high: float, count: int) -> tuple[float, ...]:
 
 
 ALL_AREAS = Area("all", 0, 1e10)
+ANY_AREA = Area("all", -1e300, 1e300)  # for a benchmark that never looks at areas
 COCO_AREAS = (ALL_AREAS, Area("small", 0, 32**2), Area("medium", 32**2, 96**2), Area("large", 96**2, 1e10))
 COCO_IOUS = evenly_spaced(0.5, 0.95, 10)
 COCO_RECALLS = evenly_spaced(0, 1, 101)
@@ -47,6 +48,11 @@ class Grid:
     @property
     def panels(self) -> list[Panel]:
         return list(product(range(len(self.areas)), range(len(self.max_dets))))
+
+    @property
+    def mean_name(self) -> str:
+        """What AP over all its thresholds is called in a table: AP50-95, AP50, or just AP."""
+        return "AP50-95" if self.iou == COCO_IOUS else f"AP{100 * self.iou[0]:g}" if len(self.iou) == 1 else "AP"
 
     def iou_index(self, threshold: float) -> int | None:
         return next((index for index, each in enumerate(self.iou) if abs(each - threshold) < 1e-9), None)

@@ -30,7 +30,8 @@ from cocoeval_bridge.core.option_values import (
     one_of,
 )
 
-TaskName = Literal["bbox", "segm", "keypoints"]
+TaskName = Literal["bbox", "segm", "keypoints", "obb"]
+BenchmarkName = Literal["coco", "dota", "dota-1.5"]
 CategoryIds = Literal["zero-based", "one-based", "coco91", "as-written", "after-root"]
 ImageIds = Literal["id", "name"]
 ScoreColumn = Literal["last", "second"]
@@ -58,7 +59,13 @@ class Labelling(TypedDict, total=False):
     """What the labels mean."""
 
     task: Annotated[
-        TaskName, Option("bbox", "TASK", f"{', '.join(get_args(TaskName))}. Default: bbox.", one_of(get_args(TaskName)))
+        TaskName | None,
+        Option(
+            None,
+            "TASK",
+            f"{', '.join(get_args(TaskName))}. Default: bbox, or obb where the files have only oriented boxes.",
+            one_of(get_args(TaskName)),
+        ),
     ]
     sigmas: Annotated[Sequence[float] | None, Option(None, "LIST", "OKS sigmas, one for each keypoint.", SIGMAS)]
     area_factor: Annotated[
@@ -132,12 +139,12 @@ class Thresholds(TypedDict, total=False):
 
 class Rules(TypedDict, total=False):
     convention: Annotated[
-        str,
+        str | None,
         Option(
-            "coco",
+            None,
             "NAME",
             "Another tool's rules: ultralytics, yolov5 (either may have @VERSION), yolov7, mmdet, voc07, voc12 (either "
-            "may have @python), all-point, 11-point or raw. Default: coco.",
+            "may have @python), all-point, 11-point, raw or coco. Default: the benchmark's.",
             TEXT,
         ),
     ]
@@ -169,11 +176,27 @@ class Function(TypedDict, total=False):
     crowds: Annotated[bool, _flag("It does not claim to handle crowds.", default=True)]
 
 
+class Official(TypedDict, total=False):
+    benchmark: Annotated[
+        BenchmarkName | None,
+        Option(
+            None,
+            "NAME",
+            f"Whose rules are official: {', '.join(get_args(BenchmarkName))}. Default: by the ground truth's format.",
+            one_of(get_args(BenchmarkName)),
+        ),
+    ]
+
+
 class Pooling(TypedDict, total=False):
     class_agnostic: Annotated[bool, _flag("Ignore the classes.")]
 
 
-class Scoring(Engine, Thresholds, Rules, Pooling): ...
+class Shared(Official, Pooling):
+    """What both loading and scoring take. A run that was loaded with them is scored so."""
+
+
+class Scoring(Engine, Thresholds, Rules, Shared): ...
 
 
 class Checking(Scoring, Reference, Function, total=False):
@@ -183,14 +206,15 @@ class Checking(Scoring, Reference, Function, total=False):
 
 
 # fmt: off
-class Loading(Reading, Pooling): ...
+class Loading(Reading, Shared): ...
+class Converting(Reading, Official): ...
 class Verifying(Checking, Intervals): ...
-class Explaining(Engine, Thresholds, Pooling, Reference): ...
-class Comparing(Engine, Thresholds, Reference, Intervals): ...
-class Reporting(Engine, Rules, Reference, Intervals, Function): ...
+class Explaining(Engine, Thresholds, Shared, Reference): ...
+class Comparing(Official, Engine, Thresholds, Reference, Intervals): ...
+class Reporting(Official, Engine, Rules, Reference, Intervals, Function): ...
 class Auditing(Function, Seed): ...
-class Validating(Selecting, Pooling, Engine, Reference): ...
-class Attaching(Labelling, Engine, Reference): ...
+class Validating(Selecting, Shared, Engine, Reference): ...
+class Attaching(Labelling, Official, Engine, Reference): ...
 class Testing(Reading, Checking): ...
 # fmt: on
 

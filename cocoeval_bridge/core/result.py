@@ -55,7 +55,19 @@ class Result:
     list_findings: Callable[[], Iterable[Finding]] = tuple
 
     def __repr__(self) -> str:
-        return f"Result({self.task}, {self.convention}, AP={self.stats['AP']})"
+        return f"Result({self.task}, {self.convention}, {self.main_name}={self.main})"
+
+    @property
+    def main_name(self) -> str:
+        """The summary's first number, which is the one that people quote: AP, or on DOTA AP50."""
+        return next(iter(self.statistics))
+
+    @property
+    def main(self) -> float | None:
+        return self.stats[self.main_name]
+
+    def main_by_class(self) -> Floats:
+        return self.class_stats()[self.main_name]
 
     @cached_property
     def precision(self) -> Floats:
@@ -97,7 +109,7 @@ class Result:
         """The statistic for each class, NaN where it is undefined."""
         means = np.full(len(self.classes), np.nan)
         means[self.curves.labels] = self._summariser.by_class(statistic)
-        return means
+        return np.nan_to_num(means) if statistic.counts_empty and statistic.panel(self.grid) else means
 
     def class_stats(self) -> dict[str, Floats]:
         """Each summary number by class. Here AP is at the largest cap under every convention, as in their tables."""
@@ -123,7 +135,7 @@ class Result:
         curves, panels = self.curves, self.grid.panels
         arrays = (curves.precision if curves.integral is None else curves.integral, curves.recall)
         precision, recall = (each.reshape(*each.shape[:-2], len(panels)) for each in arrays)
-        return Summariser(self.grid, panels, precision, recall)
+        return Summariser(self.grid, panels, precision, recall, len(self.classes) - len(curves.labels))
 
 
 def _spread(array: Floats, places: Ints, count: int, blank: float = -1) -> Floats:

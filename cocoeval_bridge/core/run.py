@@ -61,6 +61,7 @@ class Shapes:
     area: Floats  # [N], what the size ranges test
     masks: Masks | None = None
     keypoints: Floats | None = None  # [N, points, 3], x, y, visibility
+    corners: Floats | None = None  # [N, 4, 2], of an oriented box; `boxes` then holds the upright box around it
 
     def __post_init__(self) -> None:
         # The engine packs both into one key. Before NumPy 2, integers on Windows have 32 bits unless told otherwise.
@@ -129,6 +130,7 @@ class LabelFormat:
     has_areas: bool = False  # it states each object's area
     crowd_noun: str | None = None  # what it calls the objects that COCOeval gets as crowds, if it has any
     only_boxes: bool = False
+    only_oriented: bool = False
     is_pycocotools_own: bool = False  # plain pycocotools can open the user's file itself
     is_ultralytics_own: bool = False  # Ultralytics can validate on it
 

@@ -20,6 +20,7 @@ class Statistic(NamedTuple):
     iou: float | None = None  # None: all thresholds
     area: str = "all"
     cap: int | None = None  # None: the largest
+    counts_empty: bool = False  # a class with nothing to find counts in the mean, as 0
 
     def panel(self, grid: Grid) -> Panel | None:
         """Its size range and cap; None if the grid lacks either, or its threshold."""
@@ -37,10 +38,14 @@ class Summariser:
     panels: Sequence[Panel]  # along the arrays' last axis
     precision: Floats  # [IoU, recall, class, panel]; or without the recall axis, each curve's AP
     recall: Floats  # [IoU, class, panel]
+    absent_classes: int = 0  # those with nothing to find that the arrays have no place for
 
     def overall(self, statistic: Statistic) -> float | None:
         """One flat mean over all that is defined, which is how COCOeval rounds."""
-        return defined_mean(self._values(statistic))
+        values = self._values(statistic)
+        if statistic.counts_empty and (values > -1).any():
+            return float(np.nansum(self.by_class(statistic)) / (values.shape[-1] + self.absent_classes))
+        return defined_mean(values)
 
     def by_class(self, statistic: Statistic) -> Floats:
         """NaN where it is undefined."""

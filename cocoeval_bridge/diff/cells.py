@@ -123,6 +123,7 @@ def compare_arrays(official: Result, other: Result, atol: float = 0.0) -> Diff:
 def compare_ap(official: Result, other: Result) -> Diff:
     """AP by class and threshold, which is all that another convention has in common with COCO's."""
     own, theirs = (np.nan_to_num(each.ap[..., 0, -1], nan=-1) for each in (official, other))
+    theirs = theirs[[other.grid.iou_index(each) or 0 for each in official.grid.iou]]  # a benchmark may have fewer
     apart = _gaps(own, theirs)
     found = [
         _at(official, (t, k, 0, -1), "AP", own[t, k], theirs[t, k]) for t, k in np.argwhere(apart > ROUNDING).tolist()

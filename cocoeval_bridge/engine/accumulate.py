@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from cocoeval_bridge.core.convention import Convention
 from cocoeval_bridge.core.grid import Grid, Panel
 from cocoeval_bridge.engine.blocks import Outcomes
-from cocoeval_bridge.engine.conventions.base import Convention
 from cocoeval_bridge.engine.curves import Points, for_each_threshold
 from cocoeval_bridge.engine.integration import INTEGRATION_RULES, Reach, Sampled, maximum_from_right, scatter_maximum
 from cocoeval_bridge.engine.primitives import expand, offsets_of, take, where_true

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from cocoeval_bridge.core.convention import Convention
 from cocoeval_bridge.core.grid import COCO_IOUS, Grid
-from cocoeval_bridge.engine.conventions.base import Convention
 from cocoeval_bridge.engine.lanes import Lanes
 from cocoeval_bridge.engine.matching import Matcher, all_free
 from cocoeval_bridge.engine.overlaps import pairs_in_rounds
@@ -88,7 +88,7 @@ def _matched_pairs(
     lanes, thresholds = Lanes.of(grid), _thresholds(grid, convention)
     reusable, free = take(run.crowd, block.objects), all_free(lanes.words, len(block.objects), required.device)
     winners, their_lanes = [], []
-    for pairs in pairs_in_rounds(run, block, convention, float(thresholds[0]), patient):
+    for pairs in pairs_in_rounds(run, block, convention, thresholds.tolist(), patient):
         matcher = Matcher(pairs, block, reusable, convention)
         close, is_required = lanes.reached(matcher.pairs.overlap, thresholds), take(required, matcher.pairs.object)
         # To match once, each pair contends in every lane as it does at the lowest threshold, which all pairs reach.

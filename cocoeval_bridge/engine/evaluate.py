@@ -8,14 +8,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cocoeval_bridge.benchmarks import official_grid
+from cocoeval_bridge.benchmarks import BENCHMARKS, official_grid
+from cocoeval_bridge.core.convention import COCO, Convention
 from cocoeval_bridge.core.grid import NO_CAP, Grid
 from cocoeval_bridge.core.ragged import Floats, Ints
 from cocoeval_bridge.core.result import Curves, Result
-from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Run
 from cocoeval_bridge.engine.accumulate import Accumulator, Arrays
 from cocoeval_bridge.engine.blocks import ScoredBlock, required_objects, score_block, totals_by_class
-from cocoeval_bridge.engine.conventions.base import COCO, Convention
 from cocoeval_bridge.engine.integration import INTEGRATION_RULES
 from cocoeval_bridge.engine.lanes import Lanes
 from cocoeval_bridge.engine.matches import Matches
@@ -29,21 +29,23 @@ from cocoeval_bridge.engine.threads import engine_work, side_by_side
 
 @engine_work()
 def evaluate(
-    run: Run, grid: Grid | None = None, convention: Convention = COCO, device: str = "cpu", patient: bool = True
+    run: Run, grid: Grid | None = None, convention: Convention | None = None, device: str = "cpu", patient: bool = True
 ) -> Result:
-    """Score a run; by default on its official grid, by COCO's rules.
+    """Score a run; by default on its benchmark's grid and by its rules.
 
     Unless `patient`, a run in which very many boxes overlap each other raises TooManyPairs, where it would take long.
     """
     grid = grid or official_grid(run.task, run.benchmark)
-    return evaluate_tensors(RunTensors.of(run, device), grid, convention, patient)
+    return evaluate_tensors(RunTensors.of(run, device), grid, convention or BENCHMARKS[run.benchmark].rules, patient)
 
 
 @engine_work()
-def evaluate_tensors(run: RunTensors, grid: Grid, convention: Convention = COCO, patient: bool = True) -> Result:
+def evaluate_tensors(run: RunTensors, grid: Grid, convention: Convention, patient: bool = True) -> Result:
     """Score tensors where they are. Only the finished arrays move to the host."""
     grid = convention.on_grid(grid)
     grid = replace(grid, recalls=INTEGRATION_RULES[convention.integration].recalls or grid.recalls)
+    if convention.crowds == "counted":
+        run = replace(run, crowd=torch.zeros_like(run.crowd))
     names, required = grid.class_names(run.classes), required_objects(run, grid, convention)
     to_find = totals_by_class(grid.class_of(run.objects.label), required, len(names))
     accumulator = Accumulator(to_find, grid, grid.panels, convention)
@@ -63,7 +65,8 @@ def evaluate_tensors(run: RunTensors, grid: Grid, convention: Convention = COCO,
         operating_point = trainer_operating_point(
             matches, scores, _as_numpy([starts]), of_all_sizes, convention.smooths_f1
         )
-    statistics = run.benchmark.statistics(run.task, grid)
+    benchmark = run.benchmark if convention.is_of_benchmark else BENCHMARKS[DEFAULT_BENCHMARK]
+    statistics = benchmark.statistics(run.task, grid)
     if convention.class_caps:
         statistics["AP"] = statistics["AP"]._replace(cap=convention.class_caps[0])
     return Result(
@@ -87,7 +90,7 @@ def visit_overlaps(run: Run, lowest: float, visit: Callable[[Ints, Ints, Floats]
     tensors = RunTensors.of(run.as_one_class())
     ranking = Ranking(tensors, Grid(max_dets=(NO_CAP,)), COCO)
     for block in map(ranking.block, ranking.class_ranges):
-        for pairs in pairs_in_rounds(tensors, block, COCO, lowest):
+        for pairs in pairs_in_rounds(tensors, block, COCO, [lowest]):
             rows = take(block.detections, pairs.slot), take(block.objects, pairs.object), pairs.overlap
             visit(*(each.numpy() for each in rows))
 

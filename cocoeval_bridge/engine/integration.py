@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cocoeval_bridge.core.convention import Integration, Ramp
 from cocoeval_bridge.core.grid import evenly_spaced
-from cocoeval_bridge.engine.conventions.base import Integration, Ramp
 from cocoeval_bridge.engine.curves import Points
 from cocoeval_bridge.engine.primitives import expand, take, where_true
 

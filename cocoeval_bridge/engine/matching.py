@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from cocoeval_bridge.engine.conventions.base import Convention
+from cocoeval_bridge.core.convention import Convention
 from cocoeval_bridge.engine.overlaps.pairs import Pairs
 from cocoeval_bridge.engine.primitives import is_first, offsets_of, positions, stretches, take, where_true
 from cocoeval_bridge.engine.ranking import Block

@@ -11,11 +11,20 @@ from torch import Tensor
 from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.core.boxes import BoxFormat, as_xywh, box_area
 from cocoeval_bridge.core.limits import MAX_CLASSES, MAX_MAGNITUDE, are_few
+from cocoeval_bridge.core.quadrilaterals import (
+    CORNER_VALUES,
+    RECTANGLE_VALUES,
+    are_crossed,
+    boxes_around,
+    corners_of_rectangles,
+    enclosed_area,
+)
 from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Classes, Detections, ImageId, Images, Objects, Run
 from cocoeval_bridge.engine.primitives import expand, offsets_of, owners_at, take
 from cocoeval_bridge.engine.tensors import RunTensors, ShapeTensors, usable_device
 from cocoeval_bridge.engine.threads import engine_work
-from cocoeval_bridge.tasks import BOXES
+from cocoeval_bridge.tasks import BOXES, TASKS
+from cocoeval_bridge.tasks.base import Task
 
 PerImage = Sequence[Mapping[str, Any]]
 
@@ -25,13 +34,15 @@ class Columns:
     """The predictions or the targets of some images, one image after another."""
 
     counts: Tensor  # [images]
-    boxes: Tensor  # [N, 4], float64, as given
+    boxes: Tensor  # float64 [N, 4] as given, or for oriented boxes [N, 8] corners
     labels: Tensor
     scores_or_areas: Tensor  # predictions' scores, or targets' areas with NaN for "the box's"
     crowd: Tensor
 
     @classmethod
-    def of(cls, images: PerImage, side: Literal["predictions", "targets"], device: torch.device) -> "Columns":
+    def of(
+        cls, images: PerImage, side: Literal["predictions", "targets"], device: torch.device, task: Task
+    ) -> "Columns":
         """A copy, so that the caller may reuse its tensors."""
 
         def column(key: str, dtype: torch.dtype, default: float | None = None, width: int = 1) -> Tensor:
@@ -46,24 +57,28 @@ class Columns:
                     part = torch.as_tensor(part, dtype=dtype, device=device)
                 elif part.dtype != dtype or part.device != device:
                     part = part.to(device).to(dtype)  # in one step, some torch versions turn MPS tensors into zeros
-                if part.numel() != count * width or (width > 1 and count and part.ndim != 2):
+                if part.numel() != count * width or (width > 1 and count and part.ndim < 2):
                     raise ValueError(f"{side}[{index}][{key!r}] has shape {list(part.shape)}, for {count} boxes")
                 parts.append(part if part.ndim == 1 else part.reshape(-1))
             return torch.cat(parts).detach() if parts else torch.empty(0, dtype=dtype, device=device)
 
         counts = [len(image.get("boxes", ())) for image in images]
         is_target = side == "targets"
+        given = next((image["boxes"] for image, count in zip(images, counts, strict=True) if count), None)
+        is_rectangle = task.is_polygon and given is not None and np.shape(given)[1:] == (RECTANGLE_VALUES,)
+        width = RECTANGLE_VALUES if is_rectangle else CORNER_VALUES if task.is_polygon else 4
+        boxes = column("boxes", torch.float64, width=width).view(-1, width)
         return cls(
             torch.tensor(counts, dtype=torch.int64, device=device),
-            column("boxes", torch.float64, width=4).view(-1, 4),
+            corners_of_rectangles(boxes, torch).flatten(1) if is_rectangle else boxes,
             column("labels", torch.int64),
             column("area", torch.float64, torch.nan) if is_target else column("scores", torch.float64),
             column("iscrowd", torch.int64, 0) != 0,
         )
 
     @classmethod
-    def join(cls, parts: Sequence["Columns"], device: torch.device) -> "Columns":
-        parts = [part.to(device) for part in parts] or [cls.of([], "targets", device)]
+    def join(cls, parts: Sequence["Columns"], device: torch.device, task: Task) -> "Columns":
+        parts = [part.to(device) for part in parts] or [cls.of([], "targets", device, task)]
         return (
             parts[0]
             if len(parts) == 1
@@ -103,21 +118,28 @@ class Collected:
     ids: Sequence[ImageId | None]
     predictions: Columns
     targets: Columns
+    task_name: str = BOXES.name
     box_format: BoxFormat = "xyxy"
+    benchmark: str = DEFAULT_BENCHMARK
 
     @classmethod
-    def of(cls, predictions: PerImage, targets: PerImage, device: torch.device | None = None) -> "Collected":
+    def of(
+        cls, predictions: PerImage, targets: PerImage, device: torch.device | None = None, task: Task = BOXES
+    ) -> "Collected":
         if len(predictions) != len(targets):
             raise ValueError(f"There are predictions for {len(predictions)} images and targets for {len(targets)}")
         device = device or (device_of(predictions) if len(predictions) else torch.device("cpu"))
-        found, objects = Columns.of(predictions, "predictions", device), Columns.of(targets, "targets", device)
-        return cls(image_ids(targets), found, objects)
+        found, objects = (
+            Columns.of(predictions, "predictions", device, task),
+            Columns.of(targets, "targets", device, task),
+        )
+        return cls(image_ids(targets), found, objects, task.name)
 
     @classmethod
-    def join(cls, parts: Sequence["Collected"], device: torch.device) -> "Collected":
+    def join(cls, parts: Sequence["Collected"], device: torch.device, task: Task) -> "Collected":
         found, objects = [part.predictions for part in parts], [part.targets for part in parts]
         ids = [each for part in parts for each in part.ids]
-        return cls(ids, Columns.join(found, device), Columns.join(objects, device))
+        return cls(ids, Columns.join(found, device, task), Columns.join(objects, device, task), task.name)
 
     def as_tensors(self, names: Sequence[str] | None, from_zero: bool = False) -> tuple[RunTensors, list[ImageId]]:
         """The engine's input, and its images' ids. An image id that comes twice counts once.
@@ -150,15 +172,28 @@ class Collected:
         )
         flags = objects.crowd, torch.zeros_like(objects.crowd)
         return RunTensors(
-            BOXES, BENCHMARKS[DEFAULT_BENCHMARK], len(ids), names, targets, *flags, detections, found.scores_or_areas
+            TASKS[self.task_name],
+            BENCHMARKS[self.benchmark],
+            len(ids),
+            names,
+            targets,
+            *flags,
+            detections,
+            found.scores_or_areas,
         ), ids
 
     @engine_work()
     def as_run(self, names: Sequence[str] | None = None) -> Run:
         """Labels keep their values, so must be from 0."""
         run, ids = self.as_tensors(names, from_zero=True)
+        objects: dict[str, Any]
+        detections: dict[str, Any]
         objects, detections = (
-            {name: getattr(side, name).cpu().numpy() for name in ("image", "label", "boxes", "area")}
+            {
+                name: column.cpu().numpy()
+                for name, column in (vars(side) | dict(side.geometry)).items()
+                if name != "geometry"
+            }
             for side in (run.objects, run.detections)
         )
         return Run(
@@ -167,9 +202,16 @@ class Collected:
             Classes(list(range(1, len(run.classes) + 1)), run.classes),
             Objects(**objects, crowd=run.crowd.cpu().numpy()),
             Detections(**detections, scores=run.scores.cpu().numpy()),
+            benchmark=self.benchmark,
         )
 
     def _shapes(self, columns: Columns, image: Tensor, labels: Tensor, are_detections: bool) -> ShapeTensors:
+        image = take(image, owners_at(offsets_of(columns.counts)))
+        if TASKS[self.task_name].is_polygon:
+            corners = _checked_corners(columns.boxes.view(-1, 4, 2), are_detections)
+            return ShapeTensors(
+                image, labels, boxes_around(corners, torch), enclosed_area(corners), {"corners": corners}
+            )
         boxes = as_xywh(columns.boxes, self.box_format)
         if len(boxes):
             low, high = torch.aminmax(boxes)
@@ -177,7 +219,17 @@ class Collected:
             is_sound = not inverted or (are_detections and are_few(inverted, len(boxes)))
             if not (bool((low > -MAX_MAGNITUDE) & (high < MAX_MAGNITUDE)) and is_sound):
                 raise ValueError(f"A box is NaN, infinite or of negative size. Are the boxes really {self.box_format}?")
-        return ShapeTensors(take(image, owners_at(offsets_of(columns.counts))), labels, boxes, box_area(boxes))
+        return ShapeTensors(image, labels, boxes, box_area(boxes))
+
+
+def _checked_corners(corners: Tensor, are_detections: bool) -> Tensor:
+    """As in loading, a few crossed detections find nothing, and any other crossed box is an error."""
+    if not bool((corners.abs() < MAX_MAGNITUDE).all()):
+        raise ValueError("A box is NaN or infinite")
+    crossed = are_crossed(corners)
+    if (count := int(crossed.sum())) and not (are_detections and are_few(count, len(corners))):
+        raise ValueError("Two sides of a box cross. List its corners in the order that goes round it")
+    return torch.where(crossed[:, None, None], corners[:, :1], corners) if count else corners
 
 
 def _first_arrivals(given_ids: Sequence[ImageId | None]) -> tuple[list[ImageId], dict[Any, int]]:

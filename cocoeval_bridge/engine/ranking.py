@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from cocoeval_bridge.core.convention import Convention
 from cocoeval_bridge.core.grid import Grid
-from cocoeval_bridge.engine.conventions.base import Convention
 from cocoeval_bridge.engine.primitives import batches, owners_at, stretches, take, where_true
 from cocoeval_bridge.engine.sorting import falling_order, stable_sort
 from cocoeval_bridge.engine.tensors import RunTensors, ShapeTensors

@@ -8,19 +8,22 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from cocoeval_bridge.core.grid import ALL_AREAS, Grid
+from cocoeval_bridge.core.convention import COCO, Convention
+from cocoeval_bridge.core.grid import ALL_AREAS, COCO_RECALLS, Grid
 from cocoeval_bridge.core.ragged import Bools, Floats, Ints
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.core.summary import Statistic, Summariser
 from cocoeval_bridge.engine.accumulate import Accumulator, Arrays
 from cocoeval_bridge.engine.blocks import Outcomes, detection_lanes, totals_by_class
-from cocoeval_bridge.engine.conventions.base import COCO
 from cocoeval_bridge.engine.curves import WORTH_THREADS
+from cocoeval_bridge.engine.integration import INTEGRATION_RULES
 from cocoeval_bridge.engine.lanes import Lanes
 from cocoeval_bridge.engine.primitives import expand, is_first, offsets_of, take, where_true
 from cocoeval_bridge.engine.sorting import falling_order, stable_sort
 from cocoeval_bridge.engine.threads import engine_work, side_by_side
+
+MEAN_AP = Statistic(recall=False)
 
 
 class Resampler:
@@ -88,16 +91,21 @@ class Resampler:
         summariser = Summariser(self._grid, self.panels, arrays.precision.mean(dim=1).numpy(), arrays.recall.numpy())
         values = np.full((len(self.statistics), self._class_count), np.nan)
         values[:, arrays.labels.numpy()] = list(map(summariser.by_class, self.statistics.values()))
+        counts_empty = [each.counts_empty for each in self.statistics.values()]
+        values[counts_empty] = np.nan_to_num(values[counts_empty])
         return values
 
 
 @engine_work()
-def ap_of_outcomes(label: Ints, scores: Floats, is_hit: Bools, to_find: Ints) -> float | None:
-    """COCO's AP at one threshold for detections that are each true or false. Ties keep the order given."""
+def ap_of_outcomes(
+    label: Ints, scores: Floats, is_hit: Bools, to_find: Ints, rules: Convention = COCO, statistic: Statistic = MEAN_AP
+) -> float | None:
+    """AP at one threshold for detections that are each true or false. Ties keep the order given."""
     class_count = len(to_find)
     labels, order = stable_sort(torch.from_numpy(label).long(), class_count)
     ranked, by_score = falling_order(labels, class_count, take(torch.from_numpy(scores), order))
-    grid, hits = Grid((0.5,), (ALL_AREAS,), (1,)), take(torch.from_numpy(is_hit), take(order, by_score))
+    grid = Grid((0.5,), (ALL_AREAS,), (1,), recalls=INTEGRATION_RULES[rules.integration].recalls or COCO_RECALLS)
+    hits = take(torch.from_numpy(is_hit), take(order, by_score))
     lanes = Lanes.of(grid).everywhere(hits)
     outcomes = Outcomes(
         classes=slice(0, class_count),
@@ -108,9 +116,9 @@ def ap_of_outcomes(label: Ints, scores: Floats, is_hit: Bools, to_find: Ints) ->
         matched=lanes,
         hit=lanes,
     )
-    accumulator = Accumulator(torch.from_numpy(to_find).long()[:, None], grid, grid.panels, COCO)
+    accumulator = Accumulator(torch.from_numpy(to_find).long()[:, None], grid, grid.panels, rules)
     accumulator.add(outcomes)
     arrays = accumulator.finish()
-    return Summariser(grid, grid.panels, arrays.precision.numpy(), arrays.recall.numpy()).overall(
-        Statistic(recall=False)
-    )
+    precision = arrays.precision if arrays.integral is None else arrays.integral
+    absent = class_count - len(arrays.labels)
+    return Summariser(grid, grid.panels, precision.numpy(), arrays.recall.numpy(), absent).overall(statistic)

@@ -4,11 +4,12 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 
+from cocoeval_bridge.benchmarks import BENCHMARKS
+from cocoeval_bridge.core.convention import COCO, Convention
 from cocoeval_bridge.core.grid import Grid
 from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.core.summary import OPERATING_POINT, Stats
 from cocoeval_bridge.engine.conventions import EVERY_RULE_SET
-from cocoeval_bridge.engine.conventions.base import COCO, Convention
 from cocoeval_bridge.engine.conventions.ultralytics import ULTRALYTICS
 from cocoeval_bridge.explain.claims import Attempt
 from cocoeval_bridge.tasks import TASKS
@@ -20,12 +21,14 @@ COARSE_MASK_SLACK = 3e-3  # a trainer's masks can only be imitated
 
 def tools_for(run: Run, family: str = "") -> list[Convention]:
     """All that score the run's task, or the releases of one tool. The likeliest come first."""
-    tools = [each for each in EVERY_RULE_SET if each.scores(run.task) and family in ("", each.name.partition("@")[0])]
-    return sorted(tools, key=lambda each: (not each.is_official, not each.name.startswith(ULTRALYTICS.name)))
+    official = BENCHMARKS[run.benchmark].rules
+    every = dict.fromkeys([official, *EVERY_RULE_SET])
+    tools = [each for each in every if each.scores(run.task) and family in ("", each.name.partition("@")[0])]
+    return sorted(tools, key=lambda each: (each is not official, not each.name.startswith(ULTRALYTICS.name)))
 
 
 def has_coarse_masks(rules: Convention, run: Run) -> bool:
-    return "coarse_masks" in rules.knobs_of(TASKS[run.task])
+    return "coarse_masks" in TASKS[run.task].knobs_of(rules)
 
 
 def attempts_of(rules: Convention, stats: Stats, metrics: Collection[str], slack: float = 0) -> Iterator[Attempt]:

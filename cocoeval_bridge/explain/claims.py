@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import NamedTuple
 
+from cocoeval_bridge.core.convention import Convention
 from cocoeval_bridge.core.findings import refusal
 from cocoeval_bridge.core.summary import OPERATING_POINT
 from cocoeval_bridge.diff.cells import ROUNDING
-from cocoeval_bridge.engine.conventions.base import Convention
 
 METRICS = ("AP", "AP50", "AP75")
 UNNAMED = METRICS[:2]  # what people mean by a bare "mAP", the likelier first

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from cocoeval_bridge.core.convention import Convention
+from cocoeval_bridge.core.grid import COCO_IOUS, Grid
 from cocoeval_bridge.core.run import Run
-from cocoeval_bridge.engine.conventions.base import COCO, Convention
 from cocoeval_bridge.explain.coarse_masks import as_trainer_sees
 from cocoeval_bridge.tasks import TASKS
 
@@ -30,6 +31,8 @@ TITLES = {
     "sigmas": "keypoint sigmas",
     "pose-area": "area in OKS",
     "unlabelled-poses": "objects with no labelled point",
+    "probiou": "ProbIoU in place of polygon overlap",
+    "label-rectangles": "rectangles around the labels",
     "pixel-shift": "shift by a pixel",
     "extra-pixel": "extra pixel",
     "matcher": "matching rule",
@@ -41,10 +44,12 @@ TITLES = {
     "classes": "classes in the mean",
     "precision": "float32 arithmetic",
     "thresholds": "IoU thresholds",
+    "empty-classes": "classes with no object",
 }
 INTEGRATION = {
+    "101-point": "averages the best precision at or above each of 101 recalls",
     "trapezoid": "joins 101 samples of each precision-recall curve by straight lines",
-    "11-point": "averages precision at 11 recalls",
+    "11-point": "averages the best precision at or above each of 11 recalls",
     "all-point": "takes the exact area under each precision-recall curve",
     "raw": "takes precision as it stands, not the best at that recall or above",
 }
@@ -52,6 +57,12 @@ RAMPS = {
     "none": "",
     "full": ", and counts the area under a line from the curve's end to recall 1",
     "short": ", and lets the curve run on for 0.01 of recall",
+}
+CROWDS = {
+    "region": "ignores what lies inside a crowd",
+    "difficult": "ignores a detection whose best object is a crowd or is difficult",
+    "dropped": "has no crowds or difficult objects, so a detection on one is false",
+    "counted": "counts difficult objects like any others",
 }
 
 
@@ -62,77 +73,107 @@ class Stage(NamedTuple):
     sentence: str
     run: Run
     convention: Convention
-    iou: tuple[float, ...]
+    grid: Grid
     is_change_of_classes: bool = False  # it changes no rule: its step is the change in which classes count
 
 
-def knob_stages(start: Stage, official_run: Run, iou: tuple[float, ...]) -> Iterator[Stage]:
-    """The fixed order in which the rules of `start` become COCO's, on `official_run` at thresholds `iou`."""
-    stage, rules, tool = start, start.convention, start.convention.tool
+def knob_stages(start: Stage, official: Stage, keeps_thresholds: bool) -> Iterator[Stage]:
+    """The fixed order in which the rules of `start` become those of `official`, on that one's run."""
+    stage, rules, goal = start, start.convention, official.convention
 
-    def turned(cause: str, sentence: str, *knobs: str) -> Stage:
+    def turned(cause: str, own: str, other: str, *knobs: str, **changes: Any) -> Stage:
+        """`own` and `other` say what each side does."""
         nonlocal stage
-        convention = replace(stage.convention, **{knob: getattr(COCO, knob) for knob in knobs})
-        sentence = UNCHANGED if convention == stage.convention else f"{tool} {sentence}"
-        stage = stage._replace(cause=cause, sentence=sentence, convention=convention)
+        after = stage._replace(
+            convention=replace(stage.convention, **{knob: getattr(goal, knob) for knob in knobs}), **changes
+        )
+        is_same = (after.convention, after.grid) == (stage.convention, stage.grid)
+        stage = after._replace(
+            cause=cause, sentence=UNCHANGED if is_same else f"{rules.tool} {own}; {goal.tool} {other}."
+        )
         return stage
 
-    for knob in rules.knobs_of(TASKS[start.run.task]):
-        if knob in (own := _task_knobs(rules, start.run)):
-            yield turned(*own[knob], knob)
-    yield turned("matcher", _matching(rules), "fallback", "matches_once", "iou_ties")
-    if rules.must_exceed:
-        yield turned("on-threshold", "needs an overlap above the threshold; COCO needs it reached.", "must_exceed")
-    rule = INTEGRATION.get(rules.integration, "") + RAMPS[rules.ramp]
-    sentence = f"{rule}; COCO averages the best precision at or above each of 101 recalls."
-    yield turned("interpolation", sentence, "integration", "ramp")
-    yield turned("detection-cap", _caps(rules), "cap", "class_caps")
-    if official_run is not start.run:
+    task_steps = _task_steps(rules, start.run)
+    for knob in TASKS[start.run.task].knobs_of(rules):
+        if knob in task_steps:
+            yield turned(*task_steps[knob], knob)
+    yield turned("matcher", _matching(rules, goal), _matching(goal, rules), "fallback", "matches_once", "iou_ties")
+    if rules.must_exceed != goal.must_exceed:
+        yield turned("on-threshold", _on_threshold(rules), _on_threshold(goal), "must_exceed")
+    integrations = (INTEGRATION[each.integration] + RAMPS[each.ramp] for each in (rules, goal))
+    yield turned("interpolation", next(integrations), next(integrations), "integration", "ramp")
+    capped = replace(stage.grid, max_dets=official.grid.max_dets)
+    yield turned("detection-cap", _caps(start), _caps(official), "cap", "class_caps", grid=capped)
+    if official.run is not start.run:
         sentence = "The official ground truth takes the place of the labels: other boxes, areas or objects."
-        yield (stage := stage._replace(cause="labels", sentence=sentence, run=official_run))
-    treatment = (
-        "has no crowds, so a detection in one is false" if rules.crowds == "dropped" else "matches crowds by IoU"
-    )
-    yield turned("crowds", f"{treatment}; COCO ignores what lies inside a crowd.", "crowds")
+        yield (stage := stage._replace(cause="labels", sentence=sentence, run=official.run))
+    yield turned("crowds", CROWDS[rules.crowds], CROWDS[goal.crowds], "crowds")
     sentence = "A class counts in the mean only if it has an object to find."
     yield stage._replace(cause="classes", sentence=sentence, is_change_of_classes=True)
-    yield turned("precision", "computes overlaps in float32; COCO in float64.", "float32", "epsilon", "sigmas")
-    if stage.convention.score_ties != COCO.score_ties:
-        yield turned("score-ties", "takes equal scores in file order here; COCO by image id.", "score_ties")
-    if iou != start.iou:
-        own_iou = ", ".join(f"{each:g}" for each in start.iou)
-        sentence = f"{tool} scores at IoU {own_iou} alone; COCO averages 0.50 to 0.95."
-        yield stage._replace(cause="thresholds", sentence=sentence, iou=iou)
+    # Sigmas that had no step of their own differ only by being float32.
+    yield turned("precision", "computes overlaps in float32", "in float64", "float32", "epsilon", "sigmas")
+    if stage.convention.score_ties != goal.score_ties:
+        yield turned("score-ties", "takes equal scores in file order here", "by image id", "score_ties")
+    if start.grid.iou != official.grid.iou and not keeps_thresholds:
+        grid = replace(stage.grid, iou=official.grid.iou)
+        yield turned("thresholds", _thresholds(start.grid), _thresholds(official.grid), grid=grid)
 
 
-def _task_knobs(rules: Convention, run: Run) -> dict[str, tuple[str, str]]:
-    """The cause and sentence for each knob that matters for one task alone."""
-    sigmas = run.other_sigmas.get(rules.sigmas, run.sigmas)
-    taken = f"1/{len(sigmas)} for every point" if np.allclose(np.multiply(sigmas, len(sigmas)), 1) else "other sigmas"
-    why = "it has COCO's only for `kpt_shape: [17, 3]`, and reads data.yaml's from 8.4.93"
-    return ({} if np.allclose(sigmas, run.sigmas, 1e-6, 0) else {"sigmas": ("sigmas", f"takes {taken}: {why}.")}) | {
-        "oks_box_share": ("pose-area", f"scales OKS by {rules.oks_box_share} of the box's area; COCO by the object's."),
-        "counts_ignored": ("unlabelled-poses", "counts an object with no labelled point as missed; COCO ignores it."),
-        "extra_pixel": ("extra-pixel", "adds a pixel to every width and height; COCO does not."),
-        "shift": ("pixel-shift", "moves each detection a pixel right and down; COCO does not."),
+def _task_steps(rules: Convention, run: Run) -> dict[str, tuple[str, str, str]]:
+    """For each knob that matters for one task alone: the cause, what the tool does, and what the benchmark does."""
+    steps = {
+        "oks_box_share": ("pose-area", f"scales OKS by {rules.oks_box_share} of the box's area", "by the object's"),
+        "counts_ignored": ("unlabelled-poses", "counts an object with no labelled point as missed", "ignores it"),
+        "extra_pixel": ("extra-pixel", "adds a pixel to every width and height", "does not"),
+        "shift": ("pixel-shift", "moves each detection a pixel right and down", "does not"),
+        "gaussian": (
+            "probiou",
+            "compares boxes as Gaussians (ProbIoU), by which a square turned 45 degrees scores 1.00, not 0.71",
+            "takes the area that they share",
+        ),
+        "fits_rectangles": ("label-rectangles", "takes the smallest rectangle around each label", "its four corners"),
     }
+    sigmas = run.other_sigmas.get(rules.sigmas, run.sigmas)
+    if not np.allclose(sigmas, run.sigmas, 1e-6, 0):
+        taken = (
+            f"1/{len(sigmas)} for every point" if np.allclose(np.multiply(sigmas, len(sigmas)), 1) else "other sigmas"
+        )
+        why = "it has COCO's sigmas only for `kpt_shape: [17, 3]`, and reads data.yaml's from 8.4.93"
+        steps["sigmas"] = ("sigmas", f"takes {taken} ({why})", "takes the data set's")
+    return steps
 
 
-def _matching(rules: Convention) -> str:
-    if rules.matches_once:
+def _matching(rules: Convention, other: Convention) -> str:
+    """The weightiest way in which `rules` match otherwise than `other`."""
+    if rules.matches_once != other.matches_once:
         once = "matches once, at the lowest threshold, so a tighter box with a lower score never counts"
-        return f"{once}; COCO matches anew at each."
-    if not rules.fallback:
-        return "counts a detection as false if its best object is taken; COCO lets it take the next best."
-    return "takes the first of two objects with equal overlap; COCO takes the last."
+        return once if rules.matches_once else "matches anew at each"
+    if rules.fallback != other.fallback:
+        outcome = "lets a detection try the next best" if rules.fallback else "counts a detection as false"
+        return f"{outcome} if its best object is taken"
+    return f"takes the {rules.iou_ties} of two objects with equal overlap"
 
 
-def _caps(rules: Convention) -> str:
+def _on_threshold(rules: Convention) -> str:
+    return "needs an overlap above the threshold" if rules.must_exceed else "counts an overlap equal to the threshold"
+
+
+def _caps(stage: Stage) -> str:
+    rules = stage.convention
     if rules.class_caps:
         first, *_, last = rules.class_caps
-        return f"keeps {first} detections of each image and class for AP, and {last:,} for AP50 and AP75."
-    kept = f"the best {rules.image_cap} detections of an image" if rules.cap == "image" else "every detection"
-    return f"keeps {kept}; COCO caps each class of each image."
+        return f"keeps {first} detections of each image and class for AP, and {last:,} for AP50 and AP75"
+    kept = {
+        "class": f"the best {stage.grid.max_dets[-1]:,} detections of each image and class",
+        "image": f"the best {rules.image_cap:,} detections of each image",
+        "none": "every detection",
+    }
+    return f"keeps {kept[rules.cap]}"
+
+
+def _thresholds(grid: Grid) -> str:
+    listed = ", ".join(f"{each:g}" for each in grid.iou)
+    return "averages IoU 0.50 to 0.95" if grid.iou == COCO_IOUS else f"scores at IoU {listed} alone"
 
 
 def coarse_mask_stages(start: Stage, input_size: int) -> list[Stage]:

@@ -7,7 +7,6 @@ import numpy as np
 
 from cocoeval_bridge.core.file_names import base_name, without_image_suffix
 from cocoeval_bridge.core.findings import listed
-from cocoeval_bridge.core.grid import Grid
 from cocoeval_bridge.core.ragged import Bools, Floats
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.engine.evaluate import evaluate
@@ -30,13 +29,13 @@ class Step:
         return TITLES[self.cause]
 
 
-def waterfall(stages: Sequence[Stage], official: Grid, metric: str, device: str) -> tuple[float, list[Step]]:
-    """The first stage's `metric`, such as AP50, and steps that sum to the way from there to the last stage's."""
+def waterfall(stages: Sequence[Stage], metric: str, device: str) -> tuple[float, float, list[Step]]:
+    """The first and the last stage's `metric`, such as AP50, and steps that sum to the way from one to the other."""
     results: list[Result] = []
     for index, stage in enumerate(stages):
         before = stages[index - 1]
-        same = index and stage.run is before.run and (stage.convention, stage.iou) == (before.convention, before.iou)
-        grid = Grid(stage.iou, official.areas[:1], official.max_dets[-1:], recalls=official.recalls)
+        same = index and stage.run is before.run and (stage.convention, stage.grid) == (before.convention, before.grid)
+        grid = replace(stage.grid, areas=stage.grid.areas[:1], max_dets=stage.grid.max_dets[-1:], class_agnostic=False)
         results.append(
             results[-1] if same else evaluate(stage.run, grid, replace(stage.convention, operating_point=False), device)
         )
@@ -45,7 +44,7 @@ def waterfall(stages: Sequence[Stage], official: Grid, metric: str, device: str)
     names = stages[0].run.classes.names
     tables = [_ap_by_name(result, metric, names) for result in results]
     common = np.all([~np.isnan(table[0]) for table in tables], axis=0)
-    first, last = (result.stats[metric] or 0.0 for result in (results[0], results[-1]))
+    first, last = (result.stats.get(metric, result.main) or 0.0 for result in (results[0], results[-1]))
     steps = []
     for index, stage in enumerate(stages[1:], 1):
         if stage.is_change_of_classes:
@@ -56,14 +55,14 @@ def waterfall(stages: Sequence[Stage], official: Grid, metric: str, device: str)
         else:
             pair = slice(index - 1, index + 1)
             steps.append(_step(stages[pair], results[pair], tables[pair], common, names))
-    return first, steps
+    return first, last, steps
 
 
 def _ap_by_name(result: Result, metric: str, names: Sequence[str]) -> Floats:
     """[the metric's thresholds, classes] in the order of `names`, which another ground truth may not share."""
-    statistic, grid = result.statistics[metric], result.grid
+    statistic, grid = result.statistics.get(metric, result.statistics[result.main_name]), result.grid
     area, cap = statistic.panel(grid) or (0, -1)
-    table = result.ap[..., area, cap]
+    table = np.nan_to_num(result.ap[..., area, cap]) if statistic.counts_empty else result.ap[..., area, cap]
     table = table if statistic.iou is None else table[[grid.iou_index(statistic.iou) or 0]]
     if list(result.classes) == list(names):
         return table
@@ -92,9 +91,9 @@ def _step(
     if not moved:
         return Step(cause, delta, sentence)
     thresholds = []
-    if stages[0].iou == stages[1].iou and len(tables[0]) == len(stages[0].iou):
+    if stages[0].grid.iou == stages[1].grid.iou and len(tables[0]) == len(stages[0].grid.iou) > 1:
         by_threshold = (tables[1] - tables[0])[:, common].mean(axis=1)
-        thresholds = [(round(stages[1].iou[row], 10), float(by_threshold[row])) for row in _largest(by_threshold)]
+        thresholds = [(round(stages[1].grid.iou[row], 10), float(by_threshold[row])) for row in _largest(by_threshold)]
     classes = [(names[row], float(by_class[row])) for row in moved]
     return Step(cause, delta, sentence, classes, thresholds, _example(stages, results, names[moved[0]]))
 
@@ -113,7 +112,7 @@ def _example(stages: Sequence[Stage], results: Sequence[Result], class_name: str
         if matches is None or class_name not in run.classes.names:
             continue
         own = np.flatnonzero(run.objects.label[matches.pair_object] == list(run.classes.names).index(class_name))
-        shares = matches.thresholds_matched(own) / len(stage.iou)
+        shares = matches.thresholds_matched(own) / len(stage.grid.iou)
         totals = np.bincount(run.objects.image[matches.pair_object[own]], shares)
         for row in np.flatnonzero(totals).tolist():
             stem = without_image_suffix(base_name(run.images.names[row]))

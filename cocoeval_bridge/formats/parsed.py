@@ -87,6 +87,7 @@ class Predictions(Protocol):
     numbering: CategoryIds | Literal["named"]  # how the format prescribes that categories are numbered
     category_names: Mapping[int, str]  # where it brings its own list
     score_columns: Sequence[ScoreColumn]  # in a text format, where the score could stand; the usual place first
+    only_oriented: bool  # its format or its fields say that it has oriented boxes and no others
 
     def __len__(self) -> int: ...
 

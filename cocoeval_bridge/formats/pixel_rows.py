@@ -2,12 +2,11 @@
 
 Labels are `class x1 y1 x2 y2 [difficult]` and predictions `class score x1 y1 x2 y2`, with a file for each image;
 some tools write a width and a height in place of the second corner. VOC's and Darknet's results have a file for each
-class instead, with rows of `image score x1 y1 x2 y2`.
+class instead, with rows of `image score x1 y1 x2 y2`, and so have DOTA's, with four corners.
 """
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -15,17 +14,19 @@ import numpy as np
 
 from cocoeval_bridge.core.boxes import BOX_FORMATS, BoxFormat
 from cocoeval_bridge.core.file_names import as_unicode, base_name, split_suffix
-from cocoeval_bridge.core.findings import Findings, InputError, refusal
+from cocoeval_bridge.core.findings import Findings, refusal
 from cocoeval_bridge.core.limits import MAX_CLASSES, are_few
 from cocoeval_bridge.core.options import CategoryIds, ScoreColumn
 from cocoeval_bridge.core.ragged import Floats
 from cocoeval_bridge.core.run import LabelFormat
 from cocoeval_bridge.core.written import Frame, WrittenShapes, plain_id
+from cocoeval_bridge.formats import dota
 from cocoeval_bridge.formats.parsed import ImageKey, ParsedDetections, ParsedTruth, PointShape
 from cocoeval_bridge.formats.syntax.json_data import Distinct
 from cocoeval_bridge.formats.syntax.rows import NUMBERS, Rows, read_rows
-from cocoeval_bridge.formats.syntax.text import read_lines
+from cocoeval_bridge.formats.syntax.text import first_lines
 from cocoeval_bridge.formats.voc import note_difficult
+from cocoeval_bridge.tasks import ORIENTED
 
 PIXEL_ROWS = LabelFormat("text labels in pixels", crowd_noun="difficult object", only_boxes=True)
 CLASS_FILE = re.compile(r"(?:comp\d+_(?:.+?_)?)?det_(?:test|val|trainval|train)_(.+)\.txt", re.IGNORECASE)
@@ -34,12 +35,12 @@ ENOUGH_FOR_CORNERS = 8  # rows; a width and a height both pass their corner's co
 
 
 def look_like_labels(paths: Sequence[str]) -> bool:
-    rows = [_split(_without_flag(line), 4) for line in _first_lines(paths)]
+    rows = [_split(_without_flag(line), 4) for line in first_lines(paths)]
     return any(row and max(map(float, row[1].split())) > 2 for row in rows)
 
 
 def name_their_classes(paths: Sequence[str]) -> bool:
-    rows = [_split(line, 5) for line in _first_lines(paths)]
+    rows = [_split(line, 5) for line in first_lines(paths)]
     return sum(bool(row and not NUMBERS.fullmatch(row[0])) for row in rows) > len(rows) / 2
 
 
@@ -87,21 +88,27 @@ class WordedPredictions:
     """One of `parsed.Predictions`: a file for each image with rows that name a class, or the other way round."""
 
     numbering: CategoryIds | Literal["named"] = "named"
-    score_columns: Sequence[ScoreColumn] = ("second", "last")
 
-    def __init__(self, folder: Path, paths: Sequence[str], findings: Findings) -> None:
-        self.name, self._by_class = f"{folder.name}/", bool(class_files(paths))
+    def __init__(self, folder: Path, paths: Sequence[str], findings: Findings, has_corners: bool = False) -> None:
+        """With `has_corners` they are DOTA's files for each class, whose rows end in four corners."""
+        self.name, self._by_class = f"{folder.name}/", has_corners or bool(class_files(paths))
+        self.only_oriented = has_corners
+        self.score_columns: Sequence[ScoreColumn] = ("second",) if has_corners else ("second", "last")
         names = [as_unicode(path[len(folder.as_posix()) + 1 :]) for path in paths]
         files, words = [self.name + name for name in names], Distinct()
-        form = f"A prediction is `{'image' if self._by_class else 'class'} score left top right bottom`."
-        self._rows = read_rows(paths, files, findings, lambda line: line.strip() and _numbered(line, 5, words), form)
+        shape, count = ("x1 y1 x2 y2 x3 y3 x4 y4", 9) if has_corners else ("left top right bottom", 5)
+        form = f"A prediction is `{'image' if self._by_class else 'class'} score {shape}`."
+        self._rows = read_rows(
+            paths, files, findings, lambda line: line.strip() and _numbered(line, count, words), form
+        )
         self.key_files: Sequence[str] = () if self._by_class else files
         self.keys = (
             [ImageKey(word) for word in words]
             if self._by_class
             else [ImageKey(None, split_suffix(name)[0]) for name in names]
         )
-        classes = [CLASS_FILE.sub(r"\1", base_name(name)) for name in names] if self._by_class else list(words)
+        pattern = dota.CLASS_FILE if has_corners else CLASS_FILE
+        classes = [pattern.sub(r"\1", base_name(name)) for name in names] if self._by_class else list(words)
         self.category_names: Mapping[int, str] = dict(enumerate(classes))
         if self._by_class and len(set(classes)) < len(classes):
             raise refusal("missing-file", f"{self.name} holds several result files for one class. Give one run's.")
@@ -113,6 +120,10 @@ class WordedPredictions:
         self, point_shape: PointShape | None, score_column: ScoreColumn, findings: Findings
     ) -> ParsedDetections:
         rows, word = self._rows, self._rows.column(0).astype(np.int64)
+        if self.only_oriented:
+            return ParsedDetections(
+                shapes=dota.corner_shapes(rows, 2, word, rows.file), scores=rows.column(1), holds=[ORIENTED]
+            )
         score_at, box_at = (1, 2) if score_column == "second" else (5, 1)
         shapes = WrittenShapes(
             place=rows.place,
@@ -134,15 +145,6 @@ def _corners_or_sizes(boxes: Floats, rows: Rows) -> BoxFormat:
         message = "could end in a corner or in a size. Say `--gt-box-format xyxy` or `--gt-box-format xywh`."
         raise refusal("ambiguous-box-format", f"{rows.place(0)} and the other labels {message}")
     return "xyxy"
-
-
-def _first_lines(paths: Sequence[str]) -> list[str]:
-    """Of the first file that has any. A file that cannot be read is reported when all are."""
-    for path in paths:
-        with suppress(InputError):
-            if lines := read_lines(path):
-                return lines[:100]
-    return []
 
 
 def _without_flag(line: str) -> str:

@@ -100,7 +100,7 @@ def _read(path: str, file: str) -> _Annotation:
     if "" in names:
         raise refusal("corrupt-row", f"{file}, object {names.index('') + 1}: <name> is missing. Give it a class.")
     if root.find("object/robndbox") is not None:
-        raise refusal("oriented-boxes", f"{file} holds oriented boxes, which are not supported.")
+        raise refusal("oriented-boxes", f"{file} holds oriented boxes. Convert them to DOTA's or YOLO's four corners.")
     suffix = split_suffix(root.findtext("filename", "").strip())[1]  # only this: renaming leaves <filename> stale
     return _Annotation(
         file=file,

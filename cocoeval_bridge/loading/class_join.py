@@ -209,13 +209,15 @@ def _readings(
     return readings
 
 
+def folded(name: str) -> str:
+    """A class's name without what tools spell differently."""
+    return name.casefold().replace("_", " ").replace("-", " ").strip()
+
+
 def _by_name(model_names: Sequence[str], label_names: Sequence[str]) -> list[int]:
     """The labels' row for each of the model's classes."""
     if list(model_names) == list(label_names):
         return list(range(len(label_names)))
-
-    def folded(name: str) -> str:
-        return name.casefold().replace("_", " ").strip()
 
     rows: dict[str, list[int]] = {}
     for row, name in enumerate(label_names):

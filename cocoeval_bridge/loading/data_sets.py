@@ -1,4 +1,4 @@
-"""What kind of data set a path is: data.yaml, Darknet's obj.data, or a folder of YOLO, VOC or pixel labels."""
+"""What kind of data set a path is: data.yaml, Darknet's obj.data, or a folder of YOLO, VOC, DOTA or pixel labels."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from cocoeval_bridge.core.file_names import IMAGE_SUFFIXES, absolute, base_name, relative_names, split_suffix
 from cocoeval_bridge.core.findings import refusal
 from cocoeval_bridge.core.folders import child, entries, files_under, first_child, relocated
+from cocoeval_bridge.formats import dota
 from cocoeval_bridge.formats.pixel_rows import look_like_labels
 from cocoeval_bridge.formats.syntax.text import read_lines
 from cocoeval_bridge.formats.syntax.yaml_text import read_yaml
@@ -79,6 +80,11 @@ def _of_folder(folder: Path) -> Layout:
         whole = {WHOLE_FOLDER: ["Annotations" if child(folder, "Annotations") else "."]}
         return Layout(folder, folder, by_set or splits or whole, names, listing=VOC_FILES)
     texts = [path for path in files_under(folder, {".txt"}) if base_name(path).lower() not in NAME_FILES]
+    if dota.look_like_labels(texts):
+        places = {split: first_child(folder / each[0], "labelTxt") for split, each in splits.items()}
+        by_split = {split: [place.relative_to(folder).as_posix()] for split, place in places.items() if place}
+        whole = {WHOLE_FOLDER: [place.name if (place := first_child(folder, "labelTxt")) else "."]}
+        return Layout(folder, folder, by_split or whole, names, listing=TEXT_FILES)
     if look_like_labels(texts) and not (names and files_under(folder, IMAGE_SUFFIXES)):
         return Layout(folder, folder, {WHOLE_FOLDER: ["."]}, names, listing=TEXT_FILES)
     if names is None:

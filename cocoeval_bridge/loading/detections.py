@@ -13,7 +13,7 @@ from cocoeval_bridge.core.written import WrittenShapes
 from cocoeval_bridge.formats.parsed import Predictions
 from cocoeval_bridge.loading.geometry import Geometries
 from cocoeval_bridge.loading.rule import Doubt
-from cocoeval_bridge.loading.shape_checks import check_detections_range, check_few_negative, check_not_oriented
+from cocoeval_bridge.loading.shape_checks import are_turned_rectangles, check_detections_range, check_few_negative
 from cocoeval_bridge.loading.spoiled import check_not_track_ids
 from cocoeval_bridge.loading.truth import Truth
 from cocoeval_bridge.tasks.base import Geometry, Task
@@ -28,6 +28,7 @@ class Placed:
     result_boxes: ResultBoxes
     holds: Collection[Task]  # what they could be scored on besides boxes
     files: Mapping[str, str]  # where there is a file for each image: by the image's name, the file's
+    are_turned_rectangles: bool = False  # under the box task: its rows are polygons that are really oriented boxes
 
 
 def place_on(
@@ -46,7 +47,6 @@ def place_on(
         raise refusal("bad-dataset", message)
 
     shapes = parsed.shapes.in_pixels(sizes)
-    check_not_oriented(shapes, findings)
     found = Detections(
         image=image, label=shapes.category, boxes=shapes.boxes, area=box_area(shapes.boxes), scores=parsed.scores
     )
@@ -60,7 +60,7 @@ def place_on(
         if row >= 0
     }
     if task.only_boxes or is_vast:
-        return Placed(found, shapes.place, "none", parsed.holds, files)
+        return Placed(found, shapes.place, "none", parsed.holds, files, are_turned_rectangles(shapes))
     shapes = task.usual_results(shapes, truth.point_count, findings)
     found, result_boxes = _with_geometry(found, shapes, task, task.geometry(shapes, sizes, truth.point_count, findings))
     return Placed(found, shapes.place, result_boxes, parsed.holds, files)
@@ -71,7 +71,7 @@ def _with_geometry(
 ) -> tuple[Detections, ResultBoxes]:
     """Detections sized by their own shape, unless pycocotools can load them only when their `bbox` sizes them."""
     sized = replace(found, area=geometry.area, **geometry.columns)
-    if not shapes.has_box.all():
+    if task.is_polygon or not shapes.has_box.all():
         return replace(sized, boxes=geometry.extent), "none"
     if shapes.json_values is None:  # a text row's box is never given to pycocotools
         return sized, "none"

@@ -86,7 +86,9 @@ class Geometries:
             formats = get_args(BoxFormat) if is_open else [usual]
             boxes = {each: self._boxes(replace(shapes, frame=Frame(each, fractions)), sizes) for each in formats}
             found: dict[AnyFrame, Floats] = {each: near.evidence(boxes[each]) for each in formats}
-            if self.task.only_boxes or fractions:  # masks and poses in JSON do not depend on their `bbox`
+            if (
+                self.task.only_boxes or fractions or shapes.polygons
+            ):  # masks and poses in JSON do not depend on their `bbox`
                 # The search is slow, and a run that mostly fits cannot have both another format and another frame.
                 fits = (found[usual][near.objects] > WELL_FOUND).sum() > len(near.objects) / 3
                 for each in [usual] if fits else formats:
@@ -94,7 +96,7 @@ class Geometries:
                         undone = near.evidence(network.undone(boxes[each], image, truth.images.sizes))
                         if lead(undone - found[usual]) >= probable(len(undone), len(FRAMES)):
                             found[replace(network, box_format=each if is_open else None)] = undone
-            if shapes.polygons and np.ptp(shapes.polygons.lengths) == 0:
+            if shapes.polygons and fractions and not self.task.is_polygon and np.ptp(shapes.polygons.lengths) == 0:
                 found[POSE] = near.evidence(pixel_boxes(shapes.boxes, shapes.frame, sizes))
             self.evidence |= {(way, column, frame): each for frame, each in found.items()}
 

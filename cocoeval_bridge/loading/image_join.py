@@ -15,11 +15,13 @@ from cocoeval_bridge.core.options import AnyPath, ImageIds
 from cocoeval_bridge.core.ragged import Floats, Ints
 from cocoeval_bridge.core.run import Images
 from cocoeval_bridge.core.written import WrittenId, plain_id
+from cocoeval_bridge.formats.dota import PATCH_NAME
 from cocoeval_bridge.formats.parsed import ImageKey, Predictions
 from cocoeval_bridge.formats.syntax.text import read_lines
 from cocoeval_bridge.loading.rule import Choice, Doubt, Rival, choose
 from cocoeval_bridge.loading.truth import Truth
 
+MERGE = " These are patches of its images: merge them first, as Ultralytics does in predictions_merged_txt."
 Fits = list[list[int]]  # for each key, the images that it may mean
 
 
@@ -190,11 +192,12 @@ def _report_unjoined(name: str, keys: Sequence[ImageKey], fits: Fits, truth: Tru
     names = truth.images.names
     unknown = [key.file_name or repr(key.id) for key, rows in zip(keys, fits, strict=True) if not rows]
     if unknown:
+        are_patches = bool(PATCH_NAME.search(unknown[0])) and not PATCH_NAME.search(names[0])
         findings.add(
             "unknown-image",
             f"{name}: {len(unknown):,} of the {counted(len(keys), 'image')} that it names ({listed(unknown, shown=4)}) "
             f"cannot be found in the ground truth, which has {listed(names, len(names), 3)}. Check the data set and "
-            "`--split`; `--image-ids` says whether to join by id or by name.",
+            f"`--split`; `--image-ids` says whether to join by id or by name.{are_patches * MERGE}",
         )
     twins = [
         f"{key.file_name or key.id} fits {listed((names[row] for row in rows), shown=4)}"

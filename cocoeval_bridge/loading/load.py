@@ -8,14 +8,15 @@ from typing import cast
 
 import numpy as np
 
+from cocoeval_bridge.benchmarks import BENCHMARKS, benchmark_for
 from cocoeval_bridge.core.file_names import absolute
 from cocoeval_bridge.core.findings import Findings, InputError, by_weight
-from cocoeval_bridge.core.options import Loading, Options, Reading, part
-from cocoeval_bridge.core.run import Detections, Run, Source
-from cocoeval_bridge.formats.parsed import Predictions
+from cocoeval_bridge.core.options import Converting, Loading, Options, part
+from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Detections, Run, Source
+from cocoeval_bridge.formats.parsed import ParsedTruth, Predictions
 from cocoeval_bridge.formats.pixel_rows import PIXEL_ROWS
 from cocoeval_bridge.loading.class_choice import with_chosen_classes
-from cocoeval_bridge.loading.class_join import join_classes
+from cocoeval_bridge.loading.class_join import folded, join_classes
 from cocoeval_bridge.loading.data_sets import open_layout
 from cocoeval_bridge.loading.detections import Placed, place_on
 from cocoeval_bridge.loading.evidence import confident, sightings
@@ -38,7 +39,7 @@ from cocoeval_bridge.loading.sources import (
 from cocoeval_bridge.loading.splits import choose_split
 from cocoeval_bridge.loading.spoiled import check_not_spoiled
 from cocoeval_bridge.loading.truth import Truth, checked_truth
-from cocoeval_bridge.tasks import BOXES, TASKS
+from cocoeval_bridge.tasks import BOXES, ORIENTED, TASKS, task_of
 
 PREDICTION_OPTIONS = ("pred_names", "category_ids", "image_ids", "score_column", "box_format")
 ABOUT_CLASSES = ("ambiguous-category-map", "category-map", "class-order", "one-class-run")
@@ -50,14 +51,21 @@ class Loader:
     """Loads one run. A data set's relative paths are also tried against `working_folder`."""
 
     def __init__(self, options: Options, working_folder: Path | None = None) -> None:
-        self.options, self.task = options, TASKS[options["task"]]
+        self.options, self.task = options, task_of(options)
         self.working_folder = WorkingFolder(working_folder or Path())
         self.findings = Findings(options["accept"])
         self.doubts: list[Doubt] = []
         self.remarks: list[str] = []
         self.predictions_name = ""
+        self.is_task_found = False  # the files settled it, not the user
         self.files: Mapping[str, str] = {}  # as `Placed.files`
         self.unused: dict[str, str] = {}  # options that this run has no use for, each with why
+        if (
+            options["benchmark"]
+            and not options["task"]
+            and not BENCHMARKS[options["benchmark"]].rules.scores(BOXES.name)
+        ):
+            self.options, self.task = options | {"task": "obb"}, ORIENTED
 
     def load(self, ground_truth: GroundTruth, results: Results | None, scorer: Scorer) -> Run:
         """Read, join and check. Raises InputError, with every fault that was seen, if no number can be trusted."""
@@ -85,6 +93,7 @@ class Loader:
             if is_agnostic and codes & set(ABOUT_CLASSES):
                 run = run.pooled()  # so that no later step can use classes that are not to be trusted
             check_run(name, run, self.findings)
+            run = BENCHMARKS[run.benchmark].adopted(run, self.findings)
         if run is None or self.findings.refused:
             raise InputError(self.findings.items)
         return replace(run, findings=by_weight(self.findings.items))
@@ -96,7 +105,9 @@ class Loader:
             if each is None:
                 return None
             each = each.pooled() if self.options["class_agnostic"] else each
-            return scorer(replace(each, task=BOXES.name, sigmas=()) if doubt.on_boxes else each)
+            return scorer(
+                replace(each, task=BOXES.name, sigmas=(), benchmark=DEFAULT_BENCHMARK) if doubt.on_boxes else each
+            )
 
         standing = []
         for doubt in self.doubts:
@@ -129,6 +140,9 @@ class Loader:
             if predictions is None:  # the ground truth was still checked
                 return None
             placed = place_on(truth, predictions, self.task, self.options, findings, self.doubts)
+            if self._turns_out_oriented(truth, placed):
+                self._start_over_as_oriented()
+                return self._read(ground_truth, results, altered)
             self.files = placed.files
             source = Source(
                 label_format=truth.format,
@@ -137,18 +151,33 @@ class Loader:
                 working_folder=absolute(self.working_folder.path) if self.working_folder.was_needed else None,
                 split=split,
                 result_boxes=placed.result_boxes,
-                options=part(self.options, Loading if self.options["class_agnostic"] else Reading),
+                options=part(self.options, Loading if self.options["class_agnostic"] else Converting),
             )
             self._note_unused(truth, split, None if results is None else predictions)
             return self._assemble(truth, placed, predictions, source, altered)
         return None
 
     def _predictions(self, results: Path | Results | None) -> Predictions:
-        predictions = parse_predictions([] if results is None else results, self.task, self.options, self.findings)
+        predictions = parse_predictions([] if results is None else results, self.options, self.findings)
+        if predictions.only_oriented and not self.options["task"]:
+            self._take_as_oriented()
         if results is not None and not len(predictions) and not self.findings.refused:
             self.findings.add("empty-results", f"{predictions.name} holds no detection, so every AP is 0.")
         self.predictions_name = predictions.name
         return predictions
+
+    def _turns_out_oriented(self, truth: Truth, placed: Placed) -> bool:
+        """Rows of four corners are also polygons, so only their shapes in pixels tell what they are."""
+        has_none = not len(placed.detections)
+        is_oriented = placed.are_turned_rectangles or (has_none and truth.only_oriented)
+        return is_oriented and not self.options["task"] and "oriented-boxes" not in self.options["accept"]
+
+    def _take_as_oriented(self) -> None:
+        self.options, self.task, self.is_task_found = self.options | {"task": "obb"}, ORIENTED, True
+
+    def _start_over_as_oriented(self) -> None:
+        self._take_as_oriented()
+        self.findings.items, self.doubts, self.remarks = [], [], []
 
     def _truth(self, ground_truth: Path | GroundTruth, predictions: Predictions | None) -> tuple[Truth, str | None]:
         task, options, findings = self.task, self.options, self.findings
@@ -156,7 +185,7 @@ class Loader:
             return checked_truth(parse_whole(ground_truth, findings), task, options, findings), None
         layout = open_layout(ground_truth, self.working_folder)
         split, files = choose_split(layout, predictions, options, findings, self.doubts)
-        parsed = parse_split(layout, files, options, findings)
+        parsed = _with_predicted_classes(parse_split(layout, files, options, findings), predictions)
         truth = checked_truth(parsed, task, options, findings)
         self.remarks += parsed.remarks
         check_leakage(layout, split, files, self.remarks, findings)
@@ -169,11 +198,15 @@ class Loader:
         task, options, findings, found = self.task, self.options, self.findings, placed.detections
         seen = sightings(truth.objects, found, confident(found.scores, found.image, truth.objects, SAMPLE))
         if not findings.refused and not self.doubts:
-            if task.only_boxes:
+            if task.only_boxes or task.is_polygon:
                 check_overlap(predictions.name, seen, truth, findings)
             check_keypoints_frame(predictions.name, found, truth, findings)
         label, category_map, wording = join_classes(predictions, placed, truth, seen, options, findings, self.doubts)
         sigmas, methods = task.sigmas(truth.sigmas, truth.point_count, truth.format.has_areas, options, findings)
+        benchmark = benchmark_for(options["benchmark"], truth.benchmark, task)
+        if self.is_task_found and any(each.code == "box-as-corners" for each in findings.items):
+            remedy = "`--task bbox` scores the upright boxes around them; `--task obb` takes the labels as they are."
+            findings.add("oriented-boxes", f"{predictions.name} holds oriented boxes, and the labels do not. {remedy}")
         findings.stop_if_refused()
 
         detections = replace(found, label=label)
@@ -187,9 +220,7 @@ class Loader:
             others = [other for other in placed.holds if other in truth.holds]
             remarks += [f"This run has {other.plural} too: --task {other.name} verifies them." for other in others]
         source = replace(source, remarks=tuple(remarks), methods=tuple(methods), category_map=category_map)
-        run = Run(
-            task.name, truth.images, truth.classes, truth.objects, detections, sigmas, source, (), truth.benchmark
-        )
+        run = Run(task.name, truth.images, truth.classes, truth.objects, detections, sigmas, source, (), benchmark.name)
         run = replace(run, other_sigmas=task.other_sigmas(truth.sigmas, truth.point_shape, options))
         if options["subset"]:
             run = run.on_images(listed_images(options["subset"], run.images, truth.format.has_ids))
@@ -208,3 +239,13 @@ class Loader:
             self.unused |= dict.fromkeys(PREDICTION_OPTIONS, "there are no predictions")
         elif not predictions.score_columns:
             self.unused["score_column"] = "the predictions are not text rows"
+
+
+def _with_predicted_classes(parsed: ParsedTruth, predictions: Predictions | None) -> ParsedTruth:
+    """DOTA's labels list no classes, yet a class with no object counts. So its result files say which there are."""
+    if predictions is None or parsed.class_names or not parsed.format.only_oriented:
+        return parsed
+    names = {
+        folded(str(name)): str(name) for name in (*predictions.category_names.values(), *(parsed.class_keys or ()))
+    }
+    return replace(parsed, class_names=sorted({*names.values(), *map(str, parsed.class_keys or ())}))

@@ -6,6 +6,7 @@ import numpy as np
 
 from cocoeval_bridge.core.findings import Findings, counted, listed
 from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.formats.dota import PATCH_NAME
 from cocoeval_bridge.loading.evidence import Sightings
 from cocoeval_bridge.loading.truth import Truth
 
@@ -33,6 +34,7 @@ def check_run(name: str, run: Run, findings: Findings) -> None:
     _check_classes(name, run, findings)
     _check_coverage(name, run, findings)
     _check_sample(run, findings)
+    _check_patches(run, findings)
     points = run.detections.keypoints
     if points is not None and len(points) and (zeroed := (points[::7, :, :2] == 0).all(axis=2).mean()) > ZEROED_SHARE:
         findings.add(
@@ -81,6 +83,16 @@ def _check_coverage(name: str, run: Run, findings: Findings) -> None:
             "confidence-floor",
             f"{name}: no score is below {floor:.3g}. A confidence cut ends the curves early and costs AP; published "
             "numbers use conf=0.001.",
+        )
+
+
+def _check_patches(run: Run, findings: Findings) -> None:
+    if all(map(PATCH_NAME.search, run.images.names)):
+        findings.add(
+            "patches",
+            f"The images are patches of larger ones ({run.images.names[0]}). Objects repeat or are cut where patches "
+            "meet, so this number is not comparable with results on whole images, such as DOTA's. For those, merge the "
+            "predictions and score them against the whole images' labels.",
         )
 
 

@@ -11,6 +11,7 @@ from cocoeval_bridge.formats.syntax.rows import Rows
 
 RANGE_SLACK = 0.01  # Ultralytics' own allowance for rounding
 PIXEL_LIKE = 2  # no fraction of an image is this large
+RECTANGLES_LOOKED_AT = 20_000
 TWO_POINT_POSE = 9  # columns: a class, a box and two points
 
 
@@ -62,18 +63,16 @@ def check_not_negative(shapes: WrittenShapes, findings: Findings, besides: Bools
     findings.add_at("negative-size", rows, shapes.place, message)
 
 
-def check_not_oriented(shapes: WrittenShapes, findings: Findings) -> None:
-    """Refuse polygons, in pixels, if all are rectangles and some are turned."""
+def are_turned_rectangles(shapes: WrittenShapes) -> bool:
+    """Whether polygons, in pixels, are oriented boxes: all have four corners, most are rectangles, some are turned."""
     if not shapes.polygons or not len(shapes) or (shapes.polygons.lengths != 4).any():
-        return
-    corners = shapes.polygons.points.reshape(-1, 4, 2)
+        return False
+    corners = shapes.polygons.points.reshape(-1, 4, 2)[:: len(shapes) // RECTANGLES_LOOKED_AT + 1]
     sides = np.roll(corners, -1, axis=1) - corners
     directions = sides / np.maximum(np.linalg.norm(sides, axis=2, keepdims=True), 1e-12)
     square = np.abs((directions * np.roll(directions, -1, axis=1)).sum(axis=2)).max(axis=1) < 0.05
     turned = np.abs(directions[:, 0]).min(axis=1) > 0.02
-    if square.mean() >= 0.9 and (square & turned).any():
-        message = "and the other rows are oriented boxes, which are not supported."
-        findings.add("oriented-boxes", f"{shapes.place(0)} {message}")
+    return bool(square.mean() >= 0.9 and (square & turned).any())
 
 
 def check_not_pose(rows: Rows, point_shape: PointShape | None, findings: Findings) -> None:

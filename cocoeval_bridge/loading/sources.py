@@ -12,6 +12,7 @@ import numpy as np
 from cocoeval_bridge.core.file_names import (
     IMAGE_SUFFIXES,
     absolute,
+    as_unicode,
     base_name,
     on_disk,
     relative_names,
@@ -22,6 +23,7 @@ from cocoeval_bridge.core.findings import Findings, listed, refusal
 from cocoeval_bridge.core.folders import entries, files_under, first_child
 from cocoeval_bridge.core.options import Options
 from cocoeval_bridge.core.run import Images
+from cocoeval_bridge.formats import dota
 from cocoeval_bridge.formats.coco.annotations import parse_annotations
 from cocoeval_bridge.formats.coco.results import JsonResults, ModelResults
 from cocoeval_bridge.formats.image_headers import image_sizes
@@ -41,8 +43,7 @@ from cocoeval_bridge.formats.yolo.predictions import TextPredictions
 from cocoeval_bridge.loading.label_files import find_labels
 from cocoeval_bridge.loading.label_join import number_images
 from cocoeval_bridge.loading.layouts import PICTURES, TEXT_FILES, VOC_FILES, Layout
-from cocoeval_bridge.tasks import TASKS
-from cocoeval_bridge.tasks.base import Task
+from cocoeval_bridge.tasks import BOXES, TASKS, task_of
 
 GroundTruth = str | PathLike[str] | dict[str, Any]
 Results = str | PathLike[str] | list[Any] | dict[str, Any] | ModelResults
@@ -68,7 +69,7 @@ def results_in(path: Path, remarks: list[str]) -> Path:
         _refuse_weights(weights)
     if jsons and labels and entries(labels):
         remarks.append(f"The run folder has both {jsons[0]} and text files; the JSON was read.")
-    return path / jsons[0] if jsons else labels or path
+    return path / jsons[0] if jsons else labels or first_child(path, "predictions_txt") or path
 
 
 def _refuse_weights(path: Path) -> None:
@@ -77,7 +78,8 @@ def _refuse_weights(path: Path) -> None:
         raise refusal("bad-option", f"{path.name} is a model's weights, not its predictions. {remedy}")
 
 
-def parse_predictions(results: Path | Results, task: Task, options: Options, findings: Findings) -> Predictions:
+def parse_predictions(results: Path | Results, options: Options, findings: Findings) -> Predictions:
+    task = TASKS[options["task"]] if options["task"] else None
     if isinstance(results, ModelResults):
         predictions = JsonResults(JsonValue("the predictions", results.rows), task, findings)
         predictions.category_names = results.names
@@ -92,12 +94,14 @@ def parse_predictions(results: Path | Results, task: Task, options: Options, fin
             f"{results} holds no predictions.json and no txt files. Validate with save_json=True, or with "
             "save_txt=True and save_conf=True. For a model that found nothing, give a JSON file that holds [].",
         )
-    by_class = class_files(paths)
-    if not (by_class or name_their_classes(paths)):
+    by_class, has_corners, task = class_files(paths), dota.are_class_files(paths), task or BOXES
+    if not (by_class or has_corners or name_their_classes(paths)):
         return TextPredictions(absolute(results), paths, task, findings)
-    if not task.only_boxes:
-        raise refusal("bad-option", f"{results} holds boxes only, so it cannot be scored with `--task {task.name}`.")
-    return WordedPredictions(absolute(results), by_class or paths, findings)
+    if not (task.only_boxes or (task.is_polygon and has_corners)):
+        held = "oriented boxes" if has_corners else "boxes"
+        raise refusal("bad-option", f"{results} holds {held} only, so it cannot be scored with `--task {task.name}`.")
+    task1 = [path for path in paths if base_name(path).lower().startswith("task1_")]
+    return WordedPredictions(absolute(results), by_class or task1 or paths, findings, has_corners)
 
 
 def has_splits(ground_truth: Path | GroundTruth) -> bool:
@@ -119,7 +123,7 @@ def _json(given: object, name: str) -> JsonData:
 
 
 def _yolo_split(layout: Layout, paths: Sequence[str], options: Options, findings: Findings) -> ParsedTruth:
-    task = TASKS[options["task"]]
+    task = task_of(options)
     folder, names = relative_names(paths)
     ids, order = number_images(names)  # so that messages list files in the order of the results
     paths, names = [paths[row] for row in order], [names[row] for row in order]
@@ -142,9 +146,21 @@ def _voc_split(layout: Layout, paths: Sequence[str], options: Options, findings:
 
 def _text_split(layout: Layout, paths: Sequence[str], options: Options, findings: Findings) -> ParsedTruth:
     folder, files = relative_names([path for path in paths if base_name(path).lower() not in NAME_FILES])
-    paths = [on_disk(folder, file).as_posix() for file in files]
-    parsed = parse_pixel_labels(paths, files, layout.class_names or (), options["gt_box_format"], findings)
+    paths, names = [on_disk(folder, file).as_posix() for file in files], layout.class_names or ()
+    if dota.look_like_labels(paths):
+        return _with_pictures_beside(dota.parse_labels(paths, files, names, findings), folder)
+    parsed = parse_pixel_labels(paths, files, names, options["gt_box_format"], findings)
     return _with_pictures(parsed, layout, folder, findings)
+
+
+def _with_pictures_beside(parsed: ParsedTruth, labels: Path) -> ParsedTruth:
+    """With the names and sizes of the pictures in an `images` folder beside the labels' folder, if there is one."""
+    folder = first_child(labels.parent, "images") or labels
+    by_stem = {split_suffix(base_name(path))[0]: path for path in files_under(folder, IMAGE_SUFFIXES)}
+    paths = [by_stem.get(split_suffix(base_name(name))[0], "") for name in parsed.image_names]
+    start = len(absolute(folder).as_posix()) + 1
+    names = [as_unicode(path[start:]) or name for path, name in zip(paths, parsed.image_names, strict=True)]
+    return replace(parsed, image_names=names, image_sizes=image_sizes(paths, names, Findings()), image_folder=folder)
 
 
 def _with_pictures(parsed: ParsedTruth, layout: Layout, labels: Path, findings: Findings) -> ParsedTruth:

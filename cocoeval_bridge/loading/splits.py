@@ -15,7 +15,7 @@ from cocoeval_bridge.loading.layouts import Layout
 from cocoeval_bridge.loading.rule import Choice, Doubt, Rival, choose
 from cocoeval_bridge.loading.sources import parse_split
 from cocoeval_bridge.loading.truth import checked_truth
-from cocoeval_bridge.tasks import BOXES, TASKS
+from cocoeval_bridge.tasks import BOXES, task_of
 
 SAMPLE = 200  # images
 
@@ -84,7 +84,7 @@ def _evidence(
     with own.collecting():
         if chosen := sorted({files[row] for rows in fits for row in rows}):
             truth = checked_truth(parse_split(layout, chosen, options | {"task": "bbox"}, own), BOXES, options, own)
-            evidence = Geometries(truth, predictions, TASKS[options["task"]], by_name, Findings()).by_key()[sample]
+            evidence = Geometries(truth, predictions, task_of(options), by_name, Findings()).by_key()[sample]
     if own.refused and not evidence.any():
         fault = next(each.message for each in own.items if each.severity == "refused")
         findings.add("check-incomplete", f"The names of {split} fit the predictions, but it has a fault: {fault}")

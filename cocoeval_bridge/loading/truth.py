@@ -17,8 +17,8 @@ from cocoeval_bridge.core.written import check_magnitude
 from cocoeval_bridge.formats.parsed import ParsedTruth, PointShape
 from cocoeval_bridge.loading.label_join import annotation_ids, joined_lists
 from cocoeval_bridge.loading.shape_checks import (
+    are_turned_rectangles,
     check_not_negative,
-    check_not_oriented,
     check_not_pose,
     labels_out_of_range,
 )
@@ -41,6 +41,7 @@ class Truth:
     has_own_areas: bool  # none had to be made from a box
     has_image_names: bool  # else its ids stand in for them
     has_root: bool  # its first category is Roboflow's: no class, but the parent of all the others
+    only_oriented: bool  # it has oriented boxes, and no others
 
     @property
     def point_count(self) -> int:
@@ -48,8 +49,10 @@ class Truth:
 
 
 def checked_truth(parsed: ParsedTruth, task: Task, options: Options, findings: Findings) -> Truth:
-    if parsed.format.only_boxes and not task.only_boxes:
-        message = f"holds boxes only, so it cannot be scored with `--task {task.name}`."
+    has_shape = task.only_boxes or (task.is_polygon and parsed.format.only_oriented)
+    if (parsed.format.only_boxes or parsed.format.only_oriented) and not has_shape:
+        held = "oriented boxes" if parsed.format.only_oriented else "boxes"
+        message = f"holds {held} only, so it cannot be scored with `--task {task.name}`."
         raise refusal("bad-option", f"{parsed.format.name} {message}")
     images, classes, image, label = joined_lists(parsed, options["class_agnostic"], findings)
     rows = np.flatnonzero((image >= 0) & (label >= 0))
@@ -58,7 +61,8 @@ def checked_truth(parsed: ParsedTruth, task: Task, options: Options, findings: F
         message = f"holds no {task.plural}, so it cannot be scored with `--task {task.name}`."
         raise refusal("bad-keypoints", f"{parsed.name} {message}")
     if parsed.rows is not None:
-        check_not_pose(parsed.rows, parsed.point_shape, findings)
+        if not task.is_polygon:
+            check_not_pose(parsed.rows, parsed.point_shape, findings)
         repeats = parsed.rows.repeats()
         message = "repeats an earlier row exactly, and counts once."
         findings.add_at("duplicate-label", np.flatnonzero(repeats), parsed.shapes.place, message)
@@ -82,6 +86,7 @@ def checked_truth(parsed: ParsedTruth, task: Task, options: Options, findings: F
         labels.has_own_areas,
         any(parsed.image_names),
         parsed.has_root and not (objects.label == 0).any(),
+        parsed.format.only_oriented or are_turned_rectangles(labels.shapes),
     )
 
 
@@ -95,7 +100,6 @@ class _Labels:
         outside = labels_out_of_range(written, findings)
         self.shapes = written.in_pixels(sizes)
         check_not_negative(self.shapes, findings, besides=outside)
-        check_not_oriented(self.shapes, findings)
 
     def columns(self, task: Task, benchmark: Benchmark, options: Options) -> dict[str, Any]:
         """For `Objects`, all but the image and the class."""
@@ -104,7 +108,7 @@ class _Labels:
         if task.needs_box:
             message = "needs a `bbox`: [left, top, width, height]."
             findings.add_at("bad-json", np.flatnonzero(~shapes.has_box), shapes.place, message)
-        boxes = np.where(shapes.has_box[:, None], shapes.boxes, geometry.extent)
+        boxes = np.where(shapes.has_box[:, None] & (not task.is_polygon), shapes.boxes, geometry.extent)
         if task.only_boxes and shapes.polygons:
             count = counted(int(np.count_nonzero(shapes.polygons.lengths)), "polygon label")
             findings.add("polygon-as-box", f"{count}: each counts as the box around it.")
@@ -121,7 +125,7 @@ class _Labels:
             self.parsed.other_fields,
         )
         if others and not task.only_boxes:
-            shapes = replace(shapes, json_values=others.values(task, self.rows[among]))
+            shapes = task.decoded(replace(shapes, json_values=others.values(task, self.rows[among])), self.findings)
         point_count = self.parsed.point_shape.points if self.parsed.point_shape else 0
         return task.geometry(shapes, self.sizes[among], point_count, self.findings)
 

@@ -42,7 +42,7 @@ def job_for(run: Run, grid: Grid, truth: bytes | str, results: bytes | str) -> M
         "useCats": int(not grid.class_agnostic or not TASKS[run.task].reference_pools_classes),
     }
     params |= {"kpt_oks_sigmas": list(run.sigmas)} if run.sigmas else {}
-    scorer = BENCHMARKS[run.benchmark].reference
+    scorer, _ = BENCHMARKS[run.benchmark].reference(TASKS[run.task])
     return {"truth": truth, "results": results, "scorer": scorer, "task": run.task, "params": params}
 
 

@@ -1,4 +1,4 @@
-"""The only code that calls pycocotools. It runs as a script of its own, and answers jobs from its standard input.
+"""With `scorers`, the only code that calls pycocotools. It runs as a script, and answers jobs from its input.
 
 It imports nothing of this package, so a worker starts quickly and shares no code with the engine. Its arguments are
 the line that marks where its answers begin, and then the folders in which packages are installed.
@@ -84,11 +84,13 @@ def evaluate(
 
 
 def _load_results(labels: Any, results: list[dict[str, Any]]) -> Any:
-    if not results:  # loadRes cannot take an empty list
-        empty = type(labels)()
-        empty.dataset = {**labels.dataset, "annotations": []}
-        empty.createIndex()
-        return empty
+    if not results or "poly" in results[0]:  # loadRes takes neither an empty list nor oriented boxes
+        for number, result in enumerate(results, 1):
+            result["id"] = number
+        found = type(labels)()
+        found.dataset = {**labels.dataset, "annotations": results}
+        found.createIndex()
+        return found
     if "segmentation" in results[0]:
         for result in results:  # nor any mask but compressed RLE
             result["segmentation"] = labels.annToRLE(result)
@@ -104,7 +106,7 @@ def _end_with_parent(parent: int) -> None:
 def _serve(marker: str, *package_folders: str) -> None:
     gc.disable()  # a job frees all that it made by reference counts
     threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
-    sys.path += package_folders
+    sys.path += [str(Path(__file__).parent), *package_folders]  # the first has `scorers`, also under PYTHONSAFEPATH
 
     # The answers get the pipe to themselves: from here on, whatever is printed goes nowhere.
     answers, nowhere = os.fdopen(os.dup(1), "wb"), os.open(os.devnull, os.O_WRONLY)

@@ -37,8 +37,8 @@ def class_table(verification: Verification) -> pd.DataFrame:
     table = verification.official.per_class()
     if verification.uncertainty:
         ends = np.array([pair or (np.nan, np.nan) for pair in verification.uncertainty.class_ap])
-        table.insert(1, "AP low", ends[:, 0])
-        table.insert(2, "AP high", ends[:, 1])
+        table.insert(1, f"{table.columns[0]} low", ends[:, 0])
+        table.insert(2, f"{table.columns[0]} high", ends[:, 1])
     return table
 
 
@@ -100,8 +100,10 @@ def of_comparison(comparison: "Comparison") -> Bundle:
         (each.a, each.b, each.delta, *(each.interval or (None, None)), each.distinguishable)
         for each in comparison.differences
     ]
-    differences = pd.DataFrame(rows, columns=["a", "b", "AP of b less a", "low", "high", "distinguishable"])
-    by_class = {model.name: model.verification.official.per_class()["AP"].to_numpy() for model in comparison.models}
+    differences = pd.DataFrame(
+        rows, columns=["a", "b", f"{comparison.metric} of b less a", "low", "high", "distinguishable"]
+    )
+    by_class = {model.name: model.verification.official.main_by_class() for model in comparison.models}
     first = comparison.models[0].verification
     files: Bundle = {
         "comparison.json": documents.as_json(documents.of_comparison(comparison)),

@@ -48,7 +48,8 @@ def of_run(run: Run, findings: Sequence[Finding] | None = None) -> Document:
     source = run.source
     described = {"format": source.format, "split": source.split}
     found = of_findings(run.findings if findings is None else findings)
-    return {"task": run.task, "counts": run.counts, "ground_truth": described, **found, "remarks": list(source.remarks)}
+    head = {"task": run.task, "benchmark": run.benchmark}
+    return {**head, "counts": run.counts, "ground_truth": described, **found, "remarks": list(source.remarks)}
 
 
 def _per_class(result: Result) -> list[Document]:
@@ -66,6 +67,7 @@ def of_verification(verification: "Verification") -> Document:
         "verdict": verification.verdict,
         "scorer": verification.scorer,
         "pycocotools": verification.pycocotools_version,
+        "reference": verification.reference,
         "official": verification.official.stats,
         "engine": verification.scorer_stats,
         "pycocotools_first_line": verification.first_line,
@@ -126,6 +128,7 @@ def of_explanation(explanation: "Explanation") -> Document:
         "claimed": explanation.claim and explanation.claim.value,
         "start": {"convention": explanation.convention, "AP": explanation.start},
         "metric": explanation.metric,
+        "official_metric": explanation.official_metric,
         "answer": explained.answer(explanation),
         "explained": explanation.is_explained,
         "tried": [
@@ -171,7 +174,7 @@ def of_audit(audit: "Audit") -> Document:
 
 def of_comparison(comparison: "Comparison") -> Document:
     table, first = comparison.table(), comparison.models[0].verification
-    extras = table.drop(columns=["AP low", "AP high", *first.official.stats])
+    extras = table.drop(columns=[f"{comparison.metric} low", f"{comparison.metric} high", *first.official.stats])
     models = [
         {
             "name": model.name,

@@ -33,6 +33,10 @@ def signed_points(value: float) -> str:
     return f"{100 * value:+.2f}"
 
 
+def official_rules(explanation: Explanation) -> str:
+    return f"{explanation.verification.benchmark.rules.tool}'s rules"
+
+
 def answer(explanation: Explanation) -> str:
     """Whose number it is, what the official rules give, and why the two differ."""
     claim, tool, digits = explanation.claim, explanation.rules.tool, _digits(explanation)
@@ -41,19 +45,23 @@ def answer(explanation: Explanation) -> str:
     metric = explanation.metric if is_plain else f"{task.noun} {explanation.metric}"
     start, official = (points(each, digits) for each in (explanation.start, explanation.official))
     has_other_labels = any(step.cause == "labels" for step in explanation.steps)
-    give = f"COCO's rules give {official}" + " on the official ground truth" * has_other_labels
+    other_metric = f"{explanation.official_metric} " * (explanation.official_metric != explanation.metric)
+    give = (
+        f"{official_rules(explanation)} give {other_metric}{official}"
+        + " on the official ground truth" * has_other_labels
+    )
     if not claim:
         return f"{tool}: its rules give {metric} {start}. {give}. {_gap(explanation)}"
     claimed = claim.text if _decimals(claim) < 0 else points(claim.value, min(_decimals(claim), digits))
     if not explanation.is_explained and not explanation.is_named:
         unexplained = f"The claimed {claimed} is unexplained: no tool that we know gives it on these files"
-        return f"{unexplained}. COCO's rules give {metric} {official}."
+        return f"{unexplained}. {official_rules(explanation)} give {metric} {official}."
     if not explanation.is_explained:
         verb = "printed" if explanation.is_measured else "claimed"
         return f"The {verb} {claimed} is unexplained. {tool}: its rules give {metric} {start}. {give}."
     if explanation.rules.is_official:
         where = f"on your labels. {give}. {_gap(explanation)}" if has_other_labels else f"({official})."
-        return f"The claimed {claimed} is the {metric} by COCO's rules {where}"
+        return f"The claimed {claimed} is the {metric} by {official_rules(explanation)} {where}"
     if explanation.is_named:
         return f"{tool} printed {metric} {claimed}. {give}. {_gap(explanation)}"
     return f"{tool} would print the claimed {metric} {claimed}. {give}. {_gap(explanation)}"
@@ -103,8 +111,8 @@ def rows(explanation: Explanation) -> list[Row]:
             details.append(f"At IoU {', '.join(f'{iou:.2f} {signed_points(by)}' for iou, by in step.thresholds)}.")
         details += [f"Example: {step.example}"] * bool(step.example)
         made.append(Row(step.cause, step.title, step.delta, level, details))
-    scorer = f"From pycocotools {explanation.verification.pycocotools_version}."
-    return [*made, Row("official", "COCO's rules", None, explanation.official, [scorer])]
+    scorer = f"From {explanation.verification.reference}."
+    return [*made, Row("official", official_rules(explanation), None, explanation.official, [scorer])]
 
 
 def moving_rows(explanation: Explanation) -> list[Row]:

@@ -9,7 +9,6 @@ from cocoeval_bridge.core.findings import Finding, counted, listed
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.diff.cells import distinguishable
-from cocoeval_bridge.engine.conventions import by_name
 from cocoeval_bridge.report import explained, wording
 from cocoeval_bridge.report.console import Screen
 from cocoeval_bridge.report.text import cell_text, signed, span
@@ -39,12 +38,12 @@ def show_run(screen: Screen, run: Run, findings: Sequence[Finding]) -> None:
 def show_score(screen: Screen, run: Run, result: Result) -> None:
     show_run(screen, run, result.findings)
     _show_classes(screen, run, result, {})
-    shows_undefined = by_name(result.convention).is_official  # other tools have no such numbers at all
+    shows_undefined = result.convention == run.benchmark  # other tools have no such numbers at all
     rows = [(name, value) for name, value in result.stats.items() if value is not None or shows_undefined]
     screen.table(("", result.convention), rows)
     at = wording.thresholds_phrase(result.grid, run.task)
     screen.line(
-        f"AP {cell_text(result.stats['AP'])} by {result.convention} rules at {at}, on "
+        f"{result.main_name} {cell_text(result.main)} by {result.convention} rules at {at}, on "
         f"{wording.ground_truth_kind(run)}.",
         "bold",
     )
@@ -70,7 +69,7 @@ def show_verification(screen: Screen, verification: Verification, with_verdict: 
     name = "candidate" if verification.candidate else "engine" if convention.is_official else convention.name
     extra: dict[str, Sequence[Any]] = {"95% interval": list(map(span, spread.class_ap))} if spread else {}
     if not verification.candidate:
-        extra[f"{name} AP"] = verification.engine.class_stats()["AP"].tolist()
+        extra[f"{name} {official.main_name}"] = verification.engine.class_stats()[official.main_name].tolist()
     _show_classes(screen, verification.run, official, extra, {each.class_name for each in diff.disagreements})
     show_run(screen, verification.run, verification.findings)
 
@@ -103,9 +102,9 @@ def _show_classes(
     differs = np.array([name in (differing or ()) for name in result.classes])
     if differs.any():
         columns[""] = ["differs" if each else "" for each in differs]
-    shown = np.flatnonzero(~np.isnan(stats["AP"]) | differs)
+    shown = np.flatnonzero(~np.isnan(stats[result.main_name]) | differs)
     hidden = max(len(shown) - MOST_CLASSES, 0)
-    rows = np.sort(shown[np.lexsort((stats["AP"][shown], ~differs[shown]))[:MOST_CLASSES]])
+    rows = np.sort(shown[np.lexsort((stats[result.main_name][shown], ~differs[shown]))[:MOST_CLASSES]])
     body = [(result.classes[row], *(column[row] for column in columns.values())) for row in rows]
     screen.table(("class", *columns), body, np.flatnonzero(differs[rows]).tolist())
     left_out = [f"{counted(hidden, 'better class')} (--json and --out list all)"] * bool(hidden)
@@ -219,10 +218,15 @@ def show_comparison(screen: Screen, comparison: "Comparison") -> None:
     screen.line()
     table = comparison.table()
     show_frame(screen, table.drop(columns=[key for key in first.official.stats if key.startswith("AR")]))
-    screen.line(f"AP low and high: the 95% interval from {comparison.replicates:,} resamples of the images.", "dim")
+    screen.line(
+        f"{comparison.metric} low and high: the 95% interval from {comparison.replicates:,} resamples of the images.",
+        "dim",
+    )
     if "score" in table:
         accuracy, speed = comparison.weights
-        screen.line(f"score = {accuracy:g} * AP + {speed:g} * min(1, fps / {comparison.target_fps:g}).", "dim")
+        screen.line(
+            f"score = {accuracy:g} * {comparison.metric} + {speed:g} * min(1, fps / {comparison.target_fps:g}).", "dim"
+        )
     for difference in comparison.differences:
         screen.line(str(difference), "bold")
         for title, classes in (("gained most", difference.gained), ("lost most", difference.lost)):

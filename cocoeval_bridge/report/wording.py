@@ -2,8 +2,8 @@
 
 from cocoeval_bridge.benchmarks import official_grid
 from cocoeval_bridge.core.findings import counted
-from cocoeval_bridge.core.grid import COCO_IOUS, Grid
-from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.core.grid import COCO_IOUS, NO_CAP, Grid
+from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Run
 from cocoeval_bridge.report.text import cell_text, span
 from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.version import VERSION
@@ -12,8 +12,9 @@ from cocoeval_bridge.workflows.verify import Verification
 REPAIR_PHRASES = {
     "annotation-id-zero": "annotation ids renumbered from 1",
     "annotation-ids": "annotation ids renumbered from 1",
+    "box-as-corners": "upright boxes taken as oriented ones",
     "box-format": "boxes converted from another format",
-    "boxes-from-shapes": "boxes taken from the results' masks or keypoints",
+    "boxes-from-shapes": "boxes taken from the results' other shapes",
     "category-map": "predicted categories mapped to the ground truth's",
     "degenerate-polygon": "polygons of under 3 points dropped",
     "duplicate-label": "duplicate label rows dropped",
@@ -67,10 +68,14 @@ def thresholds_phrase(grid: Grid, task: str) -> str:
 
 def official_line(verification: Verification) -> str:
     run, official = verification.run, verification.official
-    at = "" if official.grid.iou == COCO_IOUS else f" at {thresholds_phrase(official.grid, run.task)}"
-    number = f"{TASKS[run.task].noun.capitalize()} AP is {cell_text(official.stats['AP'])}{at}"
+    at = (
+        ""
+        if official.grid.iou == official_grid(run.task, run.benchmark).iou
+        else f" at {thresholds_phrase(official.grid, run.task)}"
+    )
+    number = f"{TASKS[run.task].noun.capitalize()} {official.main_name} is {cell_text(official.main)}{at}"
     pooled = ", with classes ignored" * official.grid.class_agnostic
-    return f"{number} by COCO's rules{pooled}, on {ground_truth_kind(run)}."
+    return f"{number} by {verification.benchmark.rules.tool}'s rules{pooled}, on {ground_truth_kind(run)}."
 
 
 def verification_remarks(verification: Verification) -> list[str]:
@@ -114,10 +119,15 @@ def methods_sentence(verification: Verification) -> str:
     reading = run.source.options
     split = "" if run.source.split in (None, "all") else f"the {run.source.split} split, "
     subset = "a subset of " if reading.get("subset") else ""
-    settings = [thresholds_phrase(grid, run.task), f"maxDets {'/'.join(map(str, grid.max_dets))}"]
+    caps = "no cap" if grid.max_dets == (NO_CAP,) else f"maxDets {'/'.join(map(str, grid.max_dets))}"
+    settings = [thresholds_phrase(grid, run.task), caps]
+    change = verification.reference_change
+    scorer = "a subclass of COCOeval" if change else "COCOeval"
+    settings = [change, *settings] if change else settings
+    rules = "" if run.benchmark == DEFAULT_BENCHMARK else f" by {verification.benchmark.rules.tool}'s rules"
     settings += ["classes ignored"] * grid.class_agnostic
     sentence = (
-        f"{TASKS[run.task].noun.capitalize()} AP was computed with COCOeval of pycocotools "
+        f"{TASKS[run.task].noun.capitalize()} AP was computed{rules} with {scorer} of pycocotools "
         f"{verification.pycocotools_version} ({', '.join(settings)}) on {split}{subset}"
         f"{counted(len(run.images), 'image')} with {counted(len(run.objects), 'object')}, against "
         f"{ground_truth_kind(run)}"

@@ -1,15 +1,18 @@
 """What every task has to say. The defaults suit shapes that are plain boxes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cocoeval_bridge.core.boxes import box_area
+from cocoeval_bridge.core.convention import COCO, Convention
 from cocoeval_bridge.core.findings import Findings
 from cocoeval_bridge.core.grid import Grid
 from cocoeval_bridge.core.options import Options
+from cocoeval_bridge.core.quadrilaterals import corners_of_boxes
 from cocoeval_bridge.core.ragged import Bools, Floats, Ints
 from cocoeval_bridge.core.run import Shapes, SigmaRule
 from cocoeval_bridge.core.written import WrittenShapes
@@ -30,7 +33,7 @@ class Geometry(NamedTuple):
 
 
 class Task:
-    name: str  # as COCOeval's `iouType`
+    name: str  # as COCOeval's `iouType`, where it has the task
     noun: str  # as in "box AP"
     plural: str
     measure = "IoU"  # what its overlap is called
@@ -40,6 +43,8 @@ class Task:
     json_field: str  # the field of a COCO annotation or result that holds the shape
     json_type: Any  # that field's type, for msgspec
     json_form: str  # the same in words
+    other_json_fields: Mapping[str, Any] = MappingProxyType({})  # other fields that may hold it, with their types
+    is_polygon = False  # its shape is one polygon, and a `bbox` beside it is never used
     needs_points = False  # the data set must say how many points a shape has
     needs_box = True  # a label must have a box beside its shape
     own_options: tuple[str, ...] = ()  # reading options that only this task uses
@@ -48,14 +53,28 @@ class Task:
     recall_by_cap = True  # its summary has AR1, AR10 and AR100, in place of AR, AR50 and AR75
     overlap: str  # the module of engine/overlaps that measures it
     knobs: tuple[str, ...] = ()  # the fields of a Convention that matter for this task alone
+    reference = "pycocotools.cocoeval:COCOeval"  # or a subclass in reference/scorers
+    reference_change = ""  # what that subclass does otherwise, in words
     reference_pools_classes = True  # COCOeval can score it with `useCats` off; else it must be given one class
     costly_overlap = False  # COCOeval spends its time on overlaps, so splitting a class by threshold gains nothing
+
+    @property
+    def json_fields(self) -> dict[str, Any]:
+        return {self.json_field: self.json_type, **self.other_json_fields}
+
+    def knobs_of(self, convention: Convention) -> list[str]:
+        """Those of its own knobs on which `convention` departs from COCO."""
+        return [knob for knob in self.knobs if getattr(convention, knob) != getattr(COCO, knob)]
 
     # Reading
 
     def compact(self, values: list[Any]) -> list[Any]:
         """Values of `json_field` as they are kept until `geometry` gets them."""
         return values
+
+    def decoded(self, written: WrittenShapes, findings: Findings) -> WrittenShapes:
+        """Rows from JSON in the form that rows of text have, where that lets the same checks serve both."""
+        return written
 
     def geometry(self, written: WrittenShapes, sizes: Ints, point_count: int, findings: Findings) -> Geometry:
         """From rows that are in pixels, on images of `sizes` [N, 2]. A faulty shape is reported and stands as empty."""
@@ -112,6 +131,10 @@ class Task:
         With their images' `sizes`, in the form that plain pycocotools loads from a results file.
         """
         return {}
+
+    def outlines(self, shapes: Shapes, rows: Ints) -> Floats:
+        """[rows, 4, 2]: the corners of the frame that is drawn around each."""
+        return corners_of_boxes(shapes.boxes[rows], np)
 
     def draw(self, axes: "Axes", shapes: Shapes, rows: Ints, colour: str, size: tuple[int, int], step: int) -> None:
         """Add to a picture of `size` that has these rows' boxes already. It shows every `step`-th pixel."""

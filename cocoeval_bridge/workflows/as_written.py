@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.core.findings import Finding
 from cocoeval_bridge.core.options import Options
 from cocoeval_bridge.core.result import Result
@@ -11,6 +12,7 @@ from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.core.summary import Stats, score_text
 from cocoeval_bridge.reference.cache import Entry
 from cocoeval_bridge.reference.official import on_files_as_they_are, result_of, workers_for
+from cocoeval_bridge.tasks import TASKS
 
 HARMLESS = ("missing-info",)
 
@@ -24,7 +26,10 @@ def as_written(run: Run, official: Result, options: Options) -> tuple[Stats | st
     """pycocotools' summary or error (None if there is nothing to try), and the findings with that added."""
     source = run.source
     repairs = repairs_of(run)
-    if not (repairs and source.label_format.is_pycocotools_own and source.ground_truth and source.predictions):
+    is_plain = not BENCHMARKS[run.benchmark].reference(TASKS[run.task])[1]  # plain pycocotools has these rules
+    if not (
+        repairs and is_plain and source.label_format.is_pycocotools_own and source.ground_truth and source.predictions
+    ):
         return None, run.findings
     # In the worker, a path such as /dev/stdin would lead elsewhere.
     truth, results = (Path(os.path.realpath(each)) for each in (source.ground_truth, source.predictions))

@@ -40,6 +40,7 @@ class Difference:
     interval: Interval | None
     gained: Sequence[tuple[str, float]]
     lost: Sequence[tuple[str, float]]
+    metric: str = "AP"
 
     @property
     def distinguishable(self) -> bool:
@@ -54,7 +55,7 @@ class Difference:
             else "is worse than"
         )
         spread = f", 95% interval {self.interval[0]:+.4f} to {self.interval[1]:+.4f}" if self.interval else ""
-        return f"{self.b} {verdict} {self.a}: AP {self.delta:+.4f}{spread}."
+        return f"{self.b} {verdict} {self.a}: {self.metric} {self.delta:+.4f}{spread}."
 
 
 @dataclass(frozen=True)
@@ -65,17 +66,22 @@ class Comparison:
     weights: tuple[float, float]  # of mAP and of speed
     target_fps: float
 
+    @property
+    def metric(self) -> str:
+        """What the models are compared by: AP, or the benchmark's main number."""
+        return self.models[0].verification.official.main_name
+
     def table(self) -> pd.DataFrame:
         """A row for each model: the official numbers, AP's interval, and whatever is known of its costs."""
-        rows = []
+        rows, metric = [], self.metric
         for model in self.models:
             stats = model.verification.official.stats
             low, high = model.interval or (None, None)
             rows.append(
                 {
-                    "AP": stats["AP"],
-                    "AP low": low,
-                    "AP high": high,
+                    metric: stats[metric],
+                    f"{metric} low": low,
+                    f"{metric} high": high,
                     **stats,
                     **{key: getattr(model.card, key, None) for key in COSTS},
                 }
@@ -84,10 +90,10 @@ class Comparison:
         table = table.drop(columns=[key for key in COSTS if table[key].isna().all()])
         if "latency_ms" in table:
             table["fps"] = 1000 / table["latency_ms"]
-            table["score"] = self.weights[0] * table["AP"] + self.weights[1] * np.minimum(
+            table["score"] = self.weights[0] * table[metric] + self.weights[1] * np.minimum(
                 1, table["fps"] / self.target_fps
             )
-            points = table[["AP", "fps"]].to_numpy()
+            points = table[[metric, "fps"]].to_numpy()
             beaten = [np.any((own <= points).all(axis=1) & (own < points).any(axis=1)) for own in points]
             table["pareto"] = ~np.array(beaten) & table["fps"].notna()
         return table
@@ -145,9 +151,8 @@ def compare(
     count, models, spreads = options["bootstrap"] or DEFAULT_REPLICATES, [], []
     for name, run in runs.items():
         verification = verify(run, options | {"bootstrap": 0}, progress=progress)
-        spreads.append(
-            resample(run, verification.engine, count, options["seed"], partial(progress, "bootstrap"))[0]["AP"]
-        )
+        by_name, _ = resample(run, verification.engine, count, options["seed"], partial(progress, "bootstrap"))
+        spreads.append(by_name[verification.official.main_name])
         models.append(Model(as_unicode(name), verification, spreads[-1].interval(), cards[name]))
     differences = [
         _difference(models[a], models[b], spreads[b] - spreads[a]) for a, b in combinations(range(len(runs)), 2)
@@ -159,13 +164,17 @@ def _same_truth(one: Run, other: Run) -> bool:
     same_rows = all(
         np.array_equal(getattr(one.objects, name), getattr(other.objects, name)) for name in ("image", "label", "boxes")
     )
-    return same_rows and one.task == other.task and list(one.images.names) == list(other.images.names)
+    return (
+        same_rows
+        and (one.task, one.benchmark) == (other.task, other.benchmark)
+        and list(one.images.names) == list(other.images.names)
+    )
 
 
 def _difference(a: Model, b: Model, spread: Spread) -> Difference:
     before, after = a.verification.official, b.verification.official
-    delta = (after.stats["AP"] or 0) - (before.stats["AP"] or 0)
-    change = np.nan_to_num(after.class_stats()["AP"] - before.class_stats()["AP"])
+    delta = (after.main or 0) - (before.main or 0)
+    change = np.nan_to_num(after.main_by_class() - before.main_by_class())
     gained, lost = (
         [
             (after.classes[row], float(change[row]))
@@ -174,4 +183,4 @@ def _difference(a: Model, b: Model, spread: Spread) -> Difference:
         ]
         for sign in (1, -1)
     )
-    return Difference(a.name, b.name, delta, spread.interval(lowest=-1), gained, lost)
+    return Difference(a.name, b.name, delta, spread.interval(lowest=-1), gained, lost, after.main_name)

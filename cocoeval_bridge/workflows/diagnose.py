@@ -75,8 +75,9 @@ class Diagnostics:
         return classes.class_table(self.at_threshold, self.result, self._sized, self.conf)
 
     def worst_classes(self, count: int = 10) -> pd.DataFrame:
-        table = self.per_class()[["objects", "P", "R", "AP50", "AP50-95"]]
-        return table.dropna(subset="AP50-95").sort_values("AP50-95", kind="stable").head(count)
+        table, mean = self.per_class(), self.result.grid.mean_name
+        table = table[[name for name in table if name in ("objects", "P", "R", "AP50", mean)]]
+        return table.dropna(subset=mean).sort_values(mean, kind="stable").head(count)
 
     def per_size(self) -> pd.DataFrame:
         return classes.size_table(self._sized)
@@ -143,6 +144,4 @@ class Diagnostics:
 
     def reading(self) -> list[str]:
         """The run in a few plain sentences, each with its evidence."""
-        return reading(
-            self.result.stats, self.counts(), self.conf, self.per_class(), self.per_size(), self._error_costs
-        )
+        return reading(self.result, self.counts(), self.conf, self.per_class(), self.per_size(), self._error_costs)

@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from cocoeval_bridge.core.convention import Convention
 from cocoeval_bridge.core.findings import refusal
 from cocoeval_bridge.core.options import Options
 from cocoeval_bridge.core.progress import Progress, silent
 from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.core.summary import Stats
 from cocoeval_bridge.engine.conventions import by_name
-from cocoeval_bridge.engine.conventions.base import COCO, Convention
 from cocoeval_bridge.engine.conventions.ultralytics import DEFAULT_INPUT_SIZE, ULTRALYTICS
 from cocoeval_bridge.explain.attempts import PLAIN_PYCOCOTOOLS, has_coarse_masks, tools_for
 from cocoeval_bridge.explain.claims import METRICS, Attempt, Claim, fitting, read_claimed
 from cocoeval_bridge.explain.stages import TITLES, Stage, coarse_mask_stages, knob_stages
 from cocoeval_bridge.workflows.as_written import repairs_of
 from cocoeval_bridge.workflows.model_card import card_beside
-from cocoeval_bridge.workflows.score import rules, tried_by
+from cocoeval_bridge.workflows.score import by_official_rules, rules, tried_by
 from cocoeval_bridge.workflows.verify import Verification, verify
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Explanation:
     """claimed + remainder = start, and start + the steps = official."""
 
     verification: Verification
-    rules: Convention  # the other tool's; COCO's if none was named and none fits
+    rules: Convention  # the other tool's; the official ones if none was named and none fits
     start: float
     steps: Sequence["Step"]
     metric: str = "AP"
@@ -51,8 +51,14 @@ class Explanation:
         return self.rules.name
 
     @property
+    def official_metric(self) -> str:
+        """`metric`, unless the benchmark has no such number."""
+        official = self.verification.official
+        return self.metric if self.metric in official.stats else official.main_name
+
+    @property
     def official(self) -> float:
-        return self.verification.official.stats[self.metric] or 0.0
+        return self.verification.official.stats[self.official_metric] or 0.0
 
     @property
     def remainder(self) -> float:
@@ -103,14 +109,14 @@ def explain(
     """From `source`'s number on the saved files. With only `claimed`, from the rules that give it, if any do."""
     claim, metrics = (None, METRICS[:1]) if claimed is None else read_claimed(claimed)
     named = tool_named(source) if source else None if claim else ULTRALYTICS  # a wrong name is refused at once
-    verification = verification or verify(official_run or run, options | {"convention": COCO.name}, progress=progress)
+    verification = verification or verify(official_run or run, options | {"convention": None}, progress=progress)
     run = run if official_run else verification.run
     input_size = input_size or DEFAULT_INPUT_SIZE
     if not claim:
         assert named
-        return _from_tool(named, "AP", run, verification, input_size)
+        return _from_tool(named, verification.official.main_name, run, verification, input_size)
 
-    metrics = [each for each in metrics if verification.official.stats.get(each) is not None]
+    metrics = [each for each in metrics if each == "AP" or verification.official.stats.get(each) is not None]
 
     def tried_with(tools: Sequence[Convention], plain: Stats | str | None) -> list[Attempt]:
         tried = tried_by(tools, run, verification.options, metrics, plain, input_size)
@@ -135,7 +141,11 @@ def explain(
         explanation = _from_tool(named, nearest.metric, run, verification, input_size)
         explanation = replace(explanation, fitting_instead=fitting(claim, everything()))
     else:
-        explanation = Explanation(verification, COCO, verification.official.stats[metrics[0]] or 0.0, (), metrics[0])
+        metric = next(
+            each for each in (*metrics, verification.official.main_name) if each in verification.official.stats
+        )
+        official = verification.official.stats[metric] or 0.0
+        explanation = Explanation(verification, verification.benchmark.rules, official, (), metric)
     return replace(explanation, claim=replace(claim, name=explanation.metric), tried=tried, is_named=bool(named))
 
 
@@ -156,25 +166,29 @@ def from_stages(
     stages: Sequence[Stage], verification: Verification, metric: str = "AP", same_labels: bool = False
 ) -> Explanation:
     """Go on from the last of `stages` to the verified number. With `same_labels`, its run holds what was verified."""
-    from cocoeval_bridge.explain.waterfall import waterfall
+    from cocoeval_bridge.explain.waterfall import Step, waterfall
 
-    grid, last = verification.official.grid, stages[-1]
-    stages = [
-        *stages,
-        *knob_stages(last, last.run if same_labels else verification.run, grid.iou if metric == "AP" else last.iou),
-    ]
-    if grid.class_agnostic:
+    last, run, result = stages[-1], verification.run, verification.official
+    _, official_rules = rules(by_official_rules(verification.options), run.task, run.benchmark)
+    official = Stage("official", "", last.run if same_labels else run, official_rules, result.grid)
+    stages = [*stages, *knob_stages(last, official, keeps_thresholds=metric != "AP")]
+    if result.grid.class_agnostic:
         pooled = {id(each.run): each.run.pooled() for each in stages}  # stages that share a run go on sharing it
         stages = [each._replace(run=pooled[id(each.run)]) for each in stages]
-    start, steps = waterfall(stages, grid, metric, verification.options["device"])
-    return Explanation(verification, stages[0].convention, start, steps, metric)
+    start, end, steps = waterfall(stages, metric, verification.options["device"])
+    explanation = Explanation(verification, stages[0].convention, start, steps, metric)
+    if (mean := verification.benchmark.own_mean) and not explanation.rules.is_of_benchmark:
+        # The last stage has the official curves, so all that is left is how their classes are averaged.
+        delta = explanation.official - end
+        steps.append(Step(mean[0], delta if abs(delta) > 1e-15 else 0.0, mean[1]))
+    return explanation
 
 
 def _from_tool(tool: Convention, metric: str, run: Run, verification: Verification, input_size: int) -> Explanation:
     if tool is PLAIN_PYCOCOTOOLS:
         return _from_unrepaired_files(metric, verification)
     grid, convention = rules(verification.options, run.task, run.benchmark, tool)
-    start = Stage("start", "", run, convention, grid.iou)
+    start = Stage("start", "", run, convention, grid)
     stages = coarse_mask_stages(start, input_size) if has_coarse_masks(convention, run) else [start]
     return from_stages(stages, verification, metric)
 

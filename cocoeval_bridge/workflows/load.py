@@ -30,4 +30,4 @@ def load_run(
 
 
 def _average_precision(run: Run) -> float | None:
-    return score(run, checked({})).stats["AP"]
+    return score(run, checked({})).main

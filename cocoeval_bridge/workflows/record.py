@@ -57,7 +57,12 @@ class Record(msgspec.Struct, omit_defaults=True):
 def make_record(verification: Verification, folder: Path) -> Record:
     """The record as it would stand in `folder`."""
     run, spread = verification.run, verification.uncertainty
-    options: dict[str, Any] = {**verification.options, **run.source.options, "task": run.task}
+    options: dict[str, Any] = {
+        **verification.options,
+        **run.source.options,
+        "task": run.task,
+        "benchmark": run.benchmark,
+    }
     options |= {name: _portable(options[name], folder) for name in PATH_OPTIONS if isinstance(options[name], Path)}
     options = msgspec.json.decode(msgspec.json.encode(options))
     return Record(

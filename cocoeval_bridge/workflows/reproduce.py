@@ -13,7 +13,7 @@ from cocoeval_bridge.diff.cells import distinguishable, gap
 from cocoeval_bridge.workflows import record as records
 from cocoeval_bridge.workflows.load import load_run
 from cocoeval_bridge.workflows.record import Input, Record
-from cocoeval_bridge.workflows.score import by_official_rules, rules
+from cocoeval_bridge.workflows.score import by_official_rules
 from cocoeval_bridge.workflows.verify import Verification, verify
 
 TOLERANCE = 1e-12  # NumPy may sum a mean in another order on another machine
@@ -57,9 +57,7 @@ def reproduce(
     run = load_run(*inputs, options, records.resolved(record.working_folder, folder) if record.working_folder else None)
     if _left_crowds_out(record):
         run = run.without_crowds()
-    verification = verify(
-        run, by_official_rules(options, rules(options, run.task, run.benchmark)[0]), progress=progress
-    )
+    verification = verify(run, by_official_rules(options), progress=progress)
 
     now = records.make_record(verification, folder)
     changes = [

@@ -6,16 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from cocoeval_bridge.benchmarks import chosen_grid
+from cocoeval_bridge.benchmarks import BENCHMARKS, chosen_grid
 from cocoeval_bridge.core.boxes import box_area
+from cocoeval_bridge.core.convention import Convention
 from cocoeval_bridge.core.findings import Finding, InputError, by_weight, counted, finding, refusal
 from cocoeval_bridge.core.grid import NO_CAP, Grid
 from cocoeval_bridge.core.options import Options, refuse_ignored
 from cocoeval_bridge.core.result import Result
-from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Run
 from cocoeval_bridge.core.summary import Stats
 from cocoeval_bridge.engine.conventions import by_name
-from cocoeval_bridge.engine.conventions.base import COCO, Convention
 from cocoeval_bridge.engine.conventions.ultralytics import DEFAULT_INPUT_SIZE
 from cocoeval_bridge.explain.attempts import PLAIN_PYCOCOTOOLS, attempts, attempts_of
 from cocoeval_bridge.explain.claims import Attempt
@@ -24,22 +24,29 @@ from cocoeval_bridge.tasks import TASKS
 
 def rules(options: Options, task: str, benchmark: str, tool: Convention | None = None) -> tuple[Grid, Convention]:
     """The grid and convention that the options ask for; with `tool`, that one's."""
-    convention, grid = tool or by_name(options["convention"]), chosen_grid(options, task, benchmark)
+    official = BENCHMARKS[benchmark].rules
+    convention = tool or (by_name(options["convention"]) if options["convention"] else official)
+    if convention.is_variant:
+        own = {"name": convention.name, "tool": convention.tool, "integration": convention.integration}
+        convention = replace(official, is_official=False, is_variant=True, **own)  # type: ignore[arg-type]
+    elif convention.name != official.name:  # COCO's rules are just another tool's on another benchmark
+        convention = replace(convention, is_official=False)
     if not convention.scores(task):
         raise refusal("bad-option", f"{convention.tool} scores no {TASKS[task].plural}, so it has no rules for them.")
+    grid = chosen_grid(options, task, benchmark if convention.is_of_benchmark else DEFAULT_BENCHMARK)
     if convention.iou and not options["iou"]:
         grid = replace(grid, iou=convention.iou)
     return grid, replace(convention, image_cap=max(convention.image_cap, grid.max_dets[-1]))
 
 
-def by_official_rules(options: Options, grid: Grid) -> Options:
-    """The same options with COCO's rules in place of a convention's, at `grid`'s thresholds."""
-    return options | {"convention": COCO.name, "iou": grid.iou}
+def by_official_rules(options: Options) -> Options:
+    """The same options with the benchmark's rules in place of a convention's, at that convention's own thresholds."""
+    own = by_name(options["convention"]).iou if options["convention"] else None
+    return options | {"convention": None, "iou": options["iou"] or own}
 
 
-def refuse_unused_caps(options: Options) -> None:
-    """For the engine alone. Beside pycocotools, the caps always have a use."""
-    convention, highest = by_name(options["convention"]), np.max(options["max_dets"] or 0)
+def refuse_unused_caps(options: Options, convention: Convention) -> None:
+    highest = np.max(options["max_dets"] or 0)
     if convention.cap == "none":
         refuse_ignored(options, {"max_dets": f"{convention.name} has no cap"})
     elif convention.class_caps:
@@ -75,7 +82,7 @@ def tried_by(
 
 def require_number(run: Run, result: Result) -> None:
     """Refuse a run whose AP is undefined: scorers that agree on nothing have shown nothing."""
-    if result.stats["AP"] is None:
+    if result.main is None:
         name = run.source.ground_truth.name if run.source.ground_truth else "The ground truth"
         why = (
             "every object is a crowd, is marked difficult, has no labelled keypoint or has an impossible area"
@@ -111,7 +118,7 @@ def _cap_note(run: Run, result: Result, options: Options) -> list[Finding]:
     assert matches is not None
     limit = result.grid.max_dets[-1]
     cut = len(run.detections) - int((matches.rank < limit).sum())
-    if not cut or result.stats["AP"] is None:
+    if not cut or result.main is None:
         return []
     cap = f"{limit} an image and class" if convention.cap == "class" else f"{convention.image_cap} an image"
     uncapped = replace(grid, max_dets=(NO_CAP,)), replace(convention, cap="none", class_caps=None, by_size=False)
@@ -127,11 +134,11 @@ def _cap_note(run: Run, result: Result, options: Options) -> list[Finding]:
     lost = int(free.matches.at(grid.iou[0]).true_positive.sum() - matches.at(grid.iou[0]).true_positive.sum())
     if not lost:
         return []
-    change = (free.stats["AP"] or 0) - result.stats["AP"]
+    change = (free.main or 0) - result.main
     message = (
         f"The cap of {cap} cuts {counted(cut, 'detection')}, with {counted(lost, 'real match')} among them. "
-        f"With no cap, AP would be {free.stats['AP']:.4f} ({change:+.2g}). --max-dets raises the cap; say so if you "
-        "publish with it."
+        f"With no cap, {free.main_name} would be {free.main:.4f} ({change:+.2g}). --max-dets raises the cap; "
+        "say so if you publish with it."
     )
     return [finding("cap-cuts-matches", message)]
 

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from cocoeval_bridge.audit.answer import compare_answer
 from cocoeval_bridge.audit.candidate import Call, Candidate, as_corners_give_it
-from cocoeval_bridge.benchmarks import official_grid, statistics
+from cocoeval_bridge.benchmarks import BENCHMARKS, official_grid, statistics
+from cocoeval_bridge.benchmarks.base import Benchmark
+from cocoeval_bridge.core.convention import Convention
 from cocoeval_bridge.core.digests import run_digest
 from cocoeval_bridge.core.findings import Finding, by_weight, counted, refusal
 from cocoeval_bridge.core.grid import Grid
@@ -16,10 +18,9 @@ from cocoeval_bridge.core.option_values import claims_in
 from cocoeval_bridge.core.options import Function, Options, declared, refuse_ignored
 from cocoeval_bridge.core.progress import Progress, TaskProgress, silent
 from cocoeval_bridge.core.result import Result
-from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Run
 from cocoeval_bridge.core.summary import OPERATING_POINT, Statistic, Stats
 from cocoeval_bridge.diff.cells import Diff, compare_ap, compare_arrays
-from cocoeval_bridge.engine.conventions.base import Convention
 from cocoeval_bridge.explain.attempts import tools_for
 from cocoeval_bridge.explain.claims import Attempt, CheckedClaim, Claim, fitting, read_claims
 from cocoeval_bridge.reference.cache import Entry
@@ -28,6 +29,7 @@ from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.workflows.as_written import as_written
 from cocoeval_bridge.workflows.score import (
     by_official_rules,
+    refuse_unused_caps,
     require_number,
     rules,
     score,
@@ -49,7 +51,7 @@ class Verification:
     run: Run
     options: Options
     official: Result
-    engine: Result  # by COCO's rules or the chosen convention, also when a candidate was compared
+    engine: Result  # by the official rules or the chosen convention, also when a candidate was compared
     convention: Convention
     scorer: str  # what was compared with pycocotools
     scorer_stats: Stats
@@ -66,7 +68,7 @@ class Verification:
     on_corners: Result | None = None  # pycocotools' result on a candidate's boxes, where it is not `official`
 
     def __repr__(self) -> str:
-        return f"Verification({self.verdict}, AP={self.official.stats['AP']})"
+        return f"Verification({self.verdict}, {self.official.main_name}={self.official.main})"
 
     @property
     def agrees(self) -> bool:
@@ -84,7 +86,8 @@ class Verification:
     @property
     def first_line(self) -> float | None:
         """pycocotools' own first number, which it takes at COCO's cap whatever the caps are."""
-        return self.official.mean(Statistic(False, cap=official_grid(self.run.task, self.run.benchmark).max_dets[-1]))
+        usual = official_grid(self.run.task, self.run.benchmark).max_dets[-1]
+        return self.official.mean(Statistic(False, cap=usual)) if self.run.benchmark == DEFAULT_BENCHMARK else None
 
     @property
     def compared(self) -> Result:
@@ -92,24 +95,40 @@ class Verification:
         return self.on_corners or self.official
 
     def official_matching(self) -> Result:
-        """The engine's result by COCO's rules, whose matches lie behind the official numbers."""
+        """The engine's result by the official rules, whose matches lie behind the official numbers."""
         if self.convention.is_official:
             return self.engine
-        return score(self.run, by_official_rules(self.options, self.official.grid))
+        return score(self.run, by_official_rules(self.options))
 
     @property
     def is_of_engine(self) -> bool:
-        """What was compared with pycocotools is the engine by COCO's rules, not a convention or a candidate."""
+        """What was compared with pycocotools is the engine by the official rules, not a convention or a candidate."""
         return (self.convention.is_official or bool(self.claims)) and not self.candidate
 
+    @property
+    def benchmark(self) -> Benchmark:
+        return BENCHMARKS[self.run.benchmark]
+
+    @property
+    def reference_change(self) -> str:
+        """What the second scorer does otherwise than pycocotools, if it is a subclass of COCOeval."""
+        return self.benchmark.reference(TASKS[self.run.task])[1]
+
+    @property
+    def reference(self) -> str:
+        subclass = f" (a subclass of COCOeval, with {self.reference_change})" if self.reference_change else ""
+        return f"pycocotools {self.pycocotools_version}{subclass}"
+
     def headline(self) -> str:
-        diff, other = self.diff, f"{self.scorer} and pycocotools {self.pycocotools_version}"
+        diff, other = self.diff, f"{self.scorer} and {self.reference}"
         if not self.agrees:
             values = f"{diff.differing:,} of the {counted(diff.compared, 'value')} compared"
             return f"{other} differ in {values}, by up to {diff.max_abs_diff:.3g}"
         if self.candidate:
             return f"{other} are within {self.options['atol']:g} in the {counted(diff.compared, 'value')} compared"
-        what = "precision and recall for every class, threshold and size"
+        grid = self.official.grid
+        has_panels = len(grid.iou) > 1 and len(grid.areas) > 1
+        what = f"precision and recall for every class{', threshold and size' if has_panels else ''}"
         return f"{other} give the same {what if self.is_of_engine else 'AP for every class and threshold'}"
 
     def disagreements(self) -> "pd.DataFrame":
@@ -139,12 +158,16 @@ def verify(
 
     A candidate that returns no per-class numbers is given the classes apart if it disagrees, or if `every_class`.
     """
-    grid, convention = rules(options, run.task, run.benchmark)
+    own_grid, convention = rules(options, run.task, run.benchmark)
+    grid, official_rules = rules(by_official_rules(options), run.task, run.benchmark)
+    if convention.is_official:
+        refuse_unused_caps(options, official_rules)
     _check_combination(options, convention, candidate)
     run = candidate.fitted(run) if candidate else run
     run = run.pooled() if grid.class_agnostic and not TASKS[run.task].reference_pools_classes else run
+    summary = run.benchmark if convention.is_of_benchmark else DEFAULT_BENCHMARK
     known = [
-        *statistics(run.task, convention.on_grid(grid), run.benchmark),
+        *statistics(run.task, convention.on_grid(own_grid), summary),
         *OPERATING_POINT * convention.operating_point,
     ]
     claims = read_claims(claims_in(options["expect"]), known)
@@ -156,7 +179,7 @@ def verify(
         with engine_work(cores=None if pending.cached else 1):  # the workers fill the cores
             engine = score(run, options)
             notes = scoring_notes(run, engine, options)
-            compared = score(run, by_official_rules(options, grid)) if claims and not convention.is_official else engine
+            compared = score(run, by_official_rules(options)) if claims and not convention.is_official else engine
         call = candidate(as_corners_give_it(run)) if candidate else None
         if candidate and call and call.answer is None:
             raise refusal("candidate-failed", f"{candidate.name} {call.fault}. `audit` tries it on small inputs.")

@@ -42,14 +42,14 @@ def against_rust(title, names, seed, calls):
         times = best_of(3 if name == "large" else 7, **timed)
         row(
             name,
-            *(f"{seconds:.3g} s" for seconds in times.values()),
-            f"{min(times[peer] for peer in peers.RUST) / times['ours']:.2f}",
+            *(f"{times[each]:.3g} s" if each in times else "" for each in ("ours", *peers.RUST)),
+            f"{min(times[peer] for peer in times if peer != 'ours') / times['ours']:.2f}",
         )
 
 
 def engine(names, seed):
     def calls(shape, files):
-        loaded = {peer: peers.load(peer, *files, ahead=True) for peer in peers.RUST}
+        loaded = {peer: peers.load(peer, *files, ahead=True) for peer in peers.fastest_for(shape.task)}
         theirs = {
             peer: partial(peers.evaluate, peer, each, shape.task, shape.max_dets) for peer, each in loaded.items()
         }
@@ -64,24 +64,27 @@ def files(names, seed):
             return peers.evaluate(peer, peers.load(peer, *paths), shape.task, shape.max_dets)
 
         ours = {"ours": lambda: cb.score(cb.load(*paths, task=shape.task), max_dets=shape.max_dets)}
-        return ours | {peer: partial(theirs, peer) for peer in peers.RUST}
+        return ours | {peer: partial(theirs, peer) for peer in peers.fastest_for(shape.task)}
 
     against_rust(
-        "`cb.load` + `cb.score` from COCO files, imports done", names or (*USUAL, "masks", "keypoints"), seed, calls
+        "`cb.load` + `cb.score` from COCO files, imports done",
+        names or (*USUAL, "masks", "keypoints", "dota"),
+        seed,
+        calls,
     )
 
 
 def verify(names, seed):
     columns = ("plain pycocotools", "`verify`", "share of its time", "cached `verify`", "share", "`score`")
     heading("Whole processes, with peak PSS summed over workers", "workload", *columns)
-    for name in names or (*USUAL, "masks", "keypoints"):
+    for name in names or (*USUAL, "masks", "keypoints", "dota"):
         with tempfile.TemporaryDirectory() as folder:
             # Reading PSS takes time from the workers, so memory is measured in a run of its own.
             peak = process(*PRODUCT, "verify", *arguments(name, seed), memory=True).megabytes
             first = process(*PRODUCT, "verify", *arguments(name, seed), cache=folder)._replace(megabytes=peak)
             again = process(*PRODUCT, "verify", *arguments(name, seed), cache=folder, repeats=3)
         alone = process(*PRODUCT, "score", *arguments(name, seed), memory=True)
-        if name == "large":  # plain pycocotools would need far more memory than a laptop has
+        if name in ("large", "dota"):  # plain pycocotools has too little memory for one, and no rules for the other
             row(name, "not run", first, "", again, "", alone)
         else:
             plain = peer_process("pycocotools", name, seed)

@@ -8,6 +8,10 @@ from pathlib import Path
 RUST = ("ultrafast_pycocotools", "hotcoco", "vernier")
 
 
+def fastest_for(task):
+    return ("hotcoco",) if task == "obb" else RUST
+
+
 def load(peer, truth, results, ahead=False):
     """With `ahead`, as far as the peer can prepare before scoring starts."""
     if peer == "vernier":

@@ -34,8 +34,17 @@ def write_split(
             )
             corner = (rng.random(2) * (size - extent)).round()
             outline = OUTLINES[label] * extent + corner
+            if task == "obb":  # flattened and turned about its middle
+                angle = rng.uniform(0, np.pi)
+                turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+                outline, frame = (
+                    ((each - 0.5) * extent * [0.85, 0.5]) @ turn + corner + extent / 2
+                    for each in (OUTLINES[label], OUTLINES[0])
+                )
             ImageDraw.Draw(picture).polygon(outline.ravel().tolist(), COLOURS[label])
             values = (outline / size).ravel() if task == "segm" else np.r_[(corner + extent / 2) / size, extent / size]
+            if task == "obb":
+                values = (frame / size).clip(0, 1).ravel()
             if task == "keypoints":
                 pose = np.c_[(SKELETON * extent + corner) / size, np.full(len(SKELETON), 2)]
                 values = np.r_[values, pose[: points[0], : points[1]].ravel()]

@@ -28,6 +28,7 @@ KINDS = {
     "pose": Kind("keypoints", ("Pose", ["nc", [3, 3]])),
     "pose-17-2": Kind("keypoints", ("Pose", ["nc", [17, 2]]), (17, 2)),
     "pose-17-3": Kind("keypoints", ("Pose", ["nc", [17, 3]]), (17, 3)),
+    "obb": Kind("obb", ("OBB", ["nc", 1])),
     "yolo26": Kind("bbox", ("Detect", ["nc"]), more=(("end2end", True), ("reg_max", 1))),
     # The decoder's width, queries, points, heads, layers and hidden width.
     "rtdetr": Kind("bbox", ("RTDETRDecoder", ["nc", 32, 30, 4, 2, 1, 32]), epochs=12, rate=0.003),

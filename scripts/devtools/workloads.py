@@ -26,6 +26,8 @@ class Shape:
     chained: bool = False
     task: str = "bbox"
     max_dets: tuple[int, ...] = (1, 10, 100)
+    most: int = 0  # if set, a few images hold up to this many objects, and detections in proportion
+    canvas: tuple[int, int] = (WIDTH, HEIGHT)
 
 
 SHAPES = {
@@ -40,6 +42,9 @@ SHAPES = {
     "crowds": Shape(2000, 10, 20, 140, crowds=0.5, side=120),
     "masks": Shape(5000, 80, 7.3, 60, task="segm"),
     "keypoints": Shape(5000, 1, 2.2, 25, side=110, task="keypoints", max_dets=(20,)),
+    "dota": Shape(
+        5000, 15, 20, 70, crowds=0, side=20, task="obb", max_dets=(1, 100, 2000), most=2000, canvas=(1024, 1024)
+    ),
 }
 
 
@@ -55,16 +60,19 @@ def draw(shape, seed):
             rng.normal(np.log(shape.side), 0.25 if shape.even else 0.9, (len(image), 1))
             + rng.normal(0, 0.4, (len(image), 1)) * [1, -1]
         )
-        size = size.clip(2, [WIDTH - 1, HEIGHT - 1])
+        size = size.clip(2, np.subtract(shape.canvas, 1))
         label = themes[image, rng.choice(3, len(image), p=[0.6, 0.25, 0.15] if not off_theme else None)]
         label = np.where(rng.random(len(image)) < off_theme, rng.choice(shape.classes, len(image), p=popularity), label)
-        return label, np.c_[rng.random((len(image), 2)) * ([WIDTH, HEIGHT] - size), size]
+        return label, np.c_[rng.random((len(image), 2)) * (shape.canvas - size), size]
 
     counts = (
         rng.poisson(shape.objects, shape.images)
         if shape.even
         else rng.geometric(1 / (shape.objects + 1), shape.images) - 1
     )
+    if shape.most:
+        counts = np.minimum(rng.lognormal(np.log(shape.objects) - 1.6, 1.8, shape.images), shape.most).astype(int)
+        counts[0] = shape.most
     image = np.repeat(np.arange(shape.images), counts)
     label, boxes = scattered(image, 0)
     place = np.arange(len(image)) - np.repeat(np.cumsum(counts) - counts, counts)
@@ -74,7 +82,9 @@ def draw(shape, seed):
 
     budget = np.full(shape.images, int(shape.detections))
     if not shape.even:
-        budget = np.minimum(rng.poisson(shape.detections * (0.25 + 0.87 * counts / shape.objects)) + 1, 300)
+        budget = np.minimum(
+            rng.poisson(shape.detections * (0.25 + 0.87 * counts / shape.objects)) + 1, 2 * shape.most or 300
+        )
     attempts = np.arange(2 if shape.even else 5)[:, None]
     attempt, source = np.nonzero(attempts * counts[image] + place < budget[image])
     noise = (
@@ -112,7 +122,12 @@ def as_coco(shape, seed):
     area = (objects["boxes"][:, 2:].prod(axis=1) * rng.uniform(0.4, 0.9, count)).round(3)
     labels = {"id": np.arange(count) + 1, "bbox": objects["boxes"], "area": area, "iscrowd": objects["crowd"] * 1}
     results = {"bbox": found["boxes"]}
-    if shape.task != "bbox":
+    if shape.task == "obb":  # a detection near an object is turned nearly as that is
+        angle = rng.uniform(0, np.pi, count + 1)
+        guessed = angle[found["source"]] + rng.normal(0, 0.08, len(found["source"]))
+        labels |= {"obb": _rectangles(objects["boxes"], angle[:-1])}
+        results |= {"obb": _rectangles(found["boxes"], guessed)}
+    elif shape.task != "bbox":
         # A detection near an object has its outline or pose, in its own box.
         patterns = _outlines(rng, count + 1) if shape.task == "segm" else rng.random((count + 1, 17, 2))
         own, guessed = (
@@ -130,15 +145,20 @@ def as_coco(shape, seed):
             "num_keypoints": (seen > 0).sum(axis=(1, 2)),
         }
         results |= {"keypoints": np.dstack([guessed, np.ones((len(guessed), 17, 1))]).reshape(len(guessed), -1)}
+    width, height = shape.canvas
     truth = {
         "info": {},
         "images": [
-            {"id": each, "file_name": f"{each:012d}.jpg", "width": WIDTH, "height": HEIGHT} for each in ids.tolist()
+            {"id": each, "file_name": f"{each:012d}.jpg", "width": width, "height": height} for each in ids.tolist()
         ],
         "categories": [{"id": each + 1, "name": f"class{each}"} for each in range(shape.classes)],
         "annotations": records(objects, **labels),
     }
     return truth, records(found, **results, score=found["scores"])
+
+
+def _rectangles(boxes, angle):
+    return np.c_[boxes[:, :2] + boxes[:, 2:] / 2, boxes[:, 2:], angle].round(3)
 
 
 def _outlines(rng, count):

@@ -1,16 +1,16 @@
 """Conventions by name. They import no torch, so that a wrong name is refused before it has loaded."""
 
+from cocoeval_bridge.core.convention import COCO, Convention
 from cocoeval_bridge.core.findings import refusal
 from cocoeval_bridge.engine.conventions import ultralytics, yolo
-from cocoeval_bridge.engine.conventions.base import COCO, Convention
 from cocoeval_bridge.engine.conventions.mmdet import MMDET
 from cocoeval_bridge.engine.conventions.voc import PYTHON_PORTS, VOC07, VOC12
 
 _TOOLS = (COCO, ultralytics.ULTRALYTICS, yolo.YOLOV5, yolo.YOLOV7, MMDET, VOC07, VOC12, *PYTHON_PORTS)
 _INTEGRATIONS = (
-    Convention("all-point", "All-point AP", integration="all-point"),
-    Convention("11-point", "11-point AP", integration="11-point"),
-    Convention("raw", "AP with no envelope", integration="raw"),
+    Convention("all-point", "All-point AP", is_variant=True, integration="all-point"),
+    Convention("11-point", "11-point AP", is_variant=True, integration="11-point"),
+    Convention("raw", "AP with no envelope", is_variant=True, integration="raw"),
 )
 NAMED = {each.name: each for each in (*_TOOLS, *_INTEGRATIONS)}
 EVERY_RULE_SET = (*NAMED.values(), *ultralytics.EARLIER_ERAS, *yolo.EARLIER_ERAS)

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from cocoeval_bridge.engine.conventions.base import Convention
+from cocoeval_bridge.core.convention import Convention
 from cocoeval_bridge.engine.conventions.yolo import YOLOV5
 
 MASK_RATIO = 4  # labels' masks are drawn at a quarter of the input's size
@@ -25,6 +25,9 @@ def _of_version(name: str, tool: str, version: tuple[int, ...]) -> Convention:
         tool=tool,
         ramp="full" if version < DROPS_RAMP else "none",
         sigmas="by-shape" if version < READS_SIGMAS else "stated-or-by-shape",
+        tasks=(),
+        gaussian=True,
+        fits_rectangles=True,
         cap_grows=version >= GROWS_CAP,
         fallback=falls_back,
         iou_ties="first" if falls_back else "last",

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from cocoeval_bridge.engine.conventions.base import Convention
+from cocoeval_bridge.core.convention import Convention
 
 VOC12 = Convention(
     "voc12",

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from cocoeval_bridge.engine.conventions.base import Convention
+from cocoeval_bridge.core.convention import Convention
 
 POSE_BOX_SHARE = 0.53
 # The first release with each change. Those before the oldest close the curve in yet other ways.
@@ -13,6 +13,7 @@ RELEASE = re.compile(r"yolov5@v?(\d{1,4})(?:\.(\d{1,4}))?(?:\.\d{1,4})?")
 YOLOV5 = Convention(
     "yolov5",
     "YOLOv5",
+    tasks=("bbox", "segm", "keypoints"),
     float32=True,
     epsilon=1e-7,
     oks_box_share=POSE_BOX_SHARE,

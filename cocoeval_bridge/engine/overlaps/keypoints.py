@@ -4,12 +4,14 @@ OKS is the mean over an object's labelled points of exp(-d² / (2 * area * (2 * 
 detection's point lies from it. Points are [N, points, 3]: x, y and a visibility, which is 0 where there is no label.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from cocoeval_bridge.core.boxes import box_area
-from cocoeval_bridge.engine.conventions.base import Convention
+from cocoeval_bridge.core.convention import Convention
 from cocoeval_bridge.engine.overlaps.pairs import Pairs, over_all_pairs
 from cocoeval_bridge.engine.primitives import positions, take, where_true
 from cocoeval_bridge.engine.ranking import Block
@@ -20,8 +22,11 @@ ROUGH_ERROR = 1e-4  # far more than float32 can be off by
 NEGLIGIBLE_EXPONENT = -30  # exp is slow on what underflows
 
 
-def keypoint_pairs(run: RunTensors, block: Block, region: Tensor, convention: Convention, lowest: float) -> Pairs:
-    """The pairs with OKS of at least `lowest`. Crowd regions have no rule of their own here."""
+def keypoint_pairs(
+    run: RunTensors, block: Block, region: Tensor, convention: Convention, thresholds: Sequence[float]
+) -> Pairs:
+    """The pairs whose OKS reaches the first threshold. Crowd regions have no rule of their own here."""
+    lowest = thresholds[0]
     predicted = run.detections.geometry["points"]
     points, boxes = take(run.objects.geometry["points"], block.objects), take(run.objects.boxes, block.objects)
     dtype = torch.float32 if convention.float32 else torch.float64

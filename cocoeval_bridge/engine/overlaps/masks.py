@@ -1,12 +1,12 @@
 """Pairs of masks, by IoU, measured on their spans with no bitmap. A span is an unbroken stretch of a mask's pixels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from cocoeval_bridge.core.boxes import extents_of, overlap_ratio, shared_area
-from cocoeval_bridge.engine.conventions.base import Convention
+from cocoeval_bridge.core.convention import Convention
 from cocoeval_bridge.engine.overlaps.pairs import Pairs, over_all_pairs
 from cocoeval_bridge.engine.primitives import batches, covered_before, expand, offsets_of, positions, take
 from cocoeval_bridge.engine.ranking import Block
@@ -20,8 +20,11 @@ MASK_STRIDE = 2.0**31  # more than any image's pixels
 MaskTensors = Mapping[str, Tensor]
 
 
-def mask_pairs(run: RunTensors, block: Block, region: Tensor, convention: Convention, lowest: float) -> Pairs:
-    """The pairs with mask IoU of at least `lowest`. `region` marks the block's objects that are crowd regions."""
+def mask_pairs(
+    run: RunTensors, block: Block, region: Tensor, convention: Convention, thresholds: Sequence[float]
+) -> Pairs:
+    """The pairs whose IoU reaches the first threshold. `region` marks the block's objects that are crowd regions."""
+    lowest = thresholds[0]
     detections, objects = run.detections.geometry, run.objects.geometry
     dtype = torch.float32 if convention.float32 else torch.float64
 

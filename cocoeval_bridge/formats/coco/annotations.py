@@ -14,6 +14,7 @@ import numpy as np
 
 from cocoeval_bridge.core.findings import Findings, InputError, Place, refusal
 from cocoeval_bridge.core.limits import MAX_MAGNITUDE
+from cocoeval_bridge.core.quadrilaterals import RECTANGLE_VALUES
 from cocoeval_bridge.core.ragged import Bools, Floats, Ints
 from cocoeval_bridge.core.run import COCO_JSON
 from cocoeval_bridge.core.written import WrittenId, WrittenShapes, packed
@@ -25,7 +26,10 @@ from cocoeval_bridge.tasks.base import Task
 FORM = "A COCO annotation file is an object with `images`, `annotations` and `categories`."
 NUMERIC_FIELDS = ("area", "iscrowd", "ignore", "num_keypoints")
 NO_BOX = (0.0,) * 4
-ORIENTED_BOX_LENGTH = 5
+FIVE_VALUES = (
+    "has five values in `bbox`, whose angle tools measure in different ways. Write an oriented box as `poly` (four "
+    "corners) or as `rbox` (centre, width, height, and radians from x towards y)."
+)
 
 
 class Image(msgspec.Struct, gc=False):
@@ -61,7 +65,8 @@ def other_tasks() -> list[Task]:
 @cache
 def _file_type(deferred: Any) -> Any:
     """The whole file, with each task's geometry deferred."""
-    geometry = [(task.json_field, deferred, None) for task in other_tasks()]
+    fields = dict.fromkeys(field for task in other_tasks() for field in task.json_fields)
+    geometry = [(field, deferred, None) for field in fields]
     annotation: Any = msgspec.defstruct("Annotation", geometry, bases=(_Annotation,), gc=False)
     image: Any = msgspec.defstruct("Image", [("neg_category_ids", deferred, None)], bases=(Image,), gc=False)
     lists = [("images", list[image]), ("categories", list[Category]), ("annotations", list[annotation])]
@@ -88,9 +93,8 @@ def parse_annotations(data: JsonData, findings: Findings) -> ParsedTruth:
     if any(isinstance(key, float) and not math.isfinite(key) for key in (*image_ids, *image_keys, *class_keys)):
         raise refusal("not-finite", f"{data.name} has NaN or infinity as an id.")
     lengths = np.array([len(each.bbox or ()) for each in annotations], np.int64)
-    if (lengths == ORIENTED_BOX_LENGTH).any():
-        row = int(np.argmax(lengths == ORIENTED_BOX_LENGTH))
-        raise refusal("oriented-boxes", f"{geometry.place(row)}: oriented boxes are not supported.")
+    if (lengths == RECTANGLE_VALUES).any():
+        raise refusal("oriented-boxes", f"{geometry.place(int(np.argmax(lengths == RECTANGLE_VALUES)))} {FIVE_VALUES}")
     boxes = box_rows([each.bbox if len(each.bbox or ()) == 4 else NO_BOX for each in annotations]).copy()
 
     sizes = np.array([(each.width or 0, each.height or 0) for each in file.images])
@@ -156,7 +160,18 @@ class _Geometry:
         return f"{self._data.name} annotations[{row}]"
 
     def any_with(self, task: Task) -> bool:
-        values = map(operator.attrgetter(task.json_field), self._annotations)
+        return self._any_has(task.json_field)
+
+    def _field(self, task: Task) -> str:
+        """The first of the task's fields that the file uses."""
+        return (
+            next(filter(self._any_has, task.json_fields), task.json_field)
+            if task.other_json_fields
+            else task.json_field
+        )
+
+    def _any_has(self, field: str) -> bool:
+        values = map(operator.attrgetter(field), self._annotations)
         return not all(map(self._data.is_blank, filter(partial(operator.is_not, None), values)))
 
     def rows_with(self, task: Task, rows: Ints) -> Bools:
@@ -172,11 +187,13 @@ class _Geometry:
         return max(counts, key=counts.__getitem__, default=0)
 
     def _deferred(self, task: Task, rows: Ints) -> list[Any]:
-        return [getattr(self._annotations[row], task.json_field) for row in rows.tolist()]
+        field = self._field(task)
+        return [getattr(self._annotations[row], field) for row in rows.tolist()]
 
     def _decoded(self, task: Task, rows: Ints) -> list[Any]:
-        values, shape = self._deferred(task, rows), task.json_type | None
-        remedy = f"That is in `{task.json_field}`, which holds {task.json_form}."
+        field = self._field(task)
+        values, shape = self._deferred(task, rows), task.json_fields[field] | None
+        remedy = f"That is in `{field}`, which holds {task.json_form}."
         with suppress(InputError):
             return self._data.parts(values).decode(list[shape], remedy)  # type: ignore[valid-type]
         # One by one, to name the place.

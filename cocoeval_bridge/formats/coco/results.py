@@ -16,15 +16,18 @@ import numpy as np
 from cocoeval_bridge.core.findings import Findings, InputError, listed, refusal
 from cocoeval_bridge.core.limits import MAX_MAGNITUDE, MAX_ROWS
 from cocoeval_bridge.core.options import CategoryIds, ScoreColumn
+from cocoeval_bridge.core.quadrilaterals import RECTANGLE_VALUES
 from cocoeval_bridge.core.ragged import Floats, Ints
 from cocoeval_bridge.core.written import WrittenId, WrittenShapes, check_magnitude, packed, plain_id
-from cocoeval_bridge.formats.coco.annotations import ORIENTED_BOX_LENGTH, Category, Image, other_tasks
+from cocoeval_bridge.formats.coco.annotations import FIVE_VALUES, Category, Image, other_tasks
 from cocoeval_bridge.formats.parsed import ImageKey, ParsedDetections, PointShape
 from cocoeval_bridge.formats.syntax.json_data import Distinct, JsonData, WrongShape, box_rows
-from cocoeval_bridge.tasks import MASKS, TASKS
+from cocoeval_bridge.tasks import BOXES, MASKS, ORIENTED, TASKS
 from cocoeval_bridge.tasks.base import Task
 
 WRAPPER_KEYS = ("annotations", "results", "predictions", "detections")
+ORIENTED_FIELDS = ORIENTED.json_fields.keys() - MASKS.json_fields.keys()
+PYCOCOTOOLS_SIZES = " Plain pycocotools sizes a mask by its pixels, which can change APs, APm and APl."
 FORM = "Results are a list of objects with `image_id`, `category_id`, `bbox` and `score`, all numbers finite."
 
 
@@ -53,13 +56,14 @@ class _BareBox(msgspec.Struct, gc=False, forbid_unknown_fields=True):
 
 
 @cache
-def _result_type(task: Task, deferred: Any) -> Any:
-    """A result must have the task's field. Boxes may come with other shapes, and other shapes with a box."""
-    others: list[Any] = [(other.json_field, deferred, None) for other in other_tasks() if other is not task]
+def _result_type(task: Task, field: str, deferred: Any) -> Any:
+    """A result must have the task's shape in `field`. Boxes may come with other shapes, and other shapes with a box."""
+    others: list[Any] = [(other.json_field, deferred, None) for other in other_tasks() if other.json_field != field]
     if not task.only_boxes:
-        others.append(("bbox", tuple[float, ...] | None, None))
-    fields = [(task.json_field, task.json_type), *others]
-    return msgspec.defstruct("Result", fields, bases=(_Result,), gc=False, kw_only=True)
+        others.append(("bbox", deferred if task.is_polygon else tuple[float, ...] | None, None))
+    return msgspec.defstruct(
+        "Result", [(field, task.json_fields[field]), *others], bases=(_Result,), gc=False, kw_only=True
+    )
 
 
 class JsonResults:
@@ -69,12 +73,16 @@ class JsonResults:
     numbering: CategoryIds | Literal["named"] = "as-written"
     score_columns: Sequence[ScoreColumn] = ()
 
-    def __init__(self, data: JsonData, task: Task, findings: Findings) -> None:
+    def __init__(self, data: JsonData, task: Task | None, findings: Findings) -> None:
+        """With no `task`, as boxes; or as oriented boxes, if it has only those."""
         self.name = data.name
         self.category_names: Mapping[int, str] = {}
         self._file_names: dict[WrittenId | None, str | None] = {}
         if data.is_a(dict):
             data = self._unwrap(data, findings)
+        self._first = _first_result(data)
+        self.only_oriented = "bbox" not in self._first and bool(self._first.keys() & ORIENTED_FIELDS)
+        task = task or (ORIENTED if self.only_oriented else BOXES)
         with suppress(WrongShape):
             if task.only_boxes:
                 self.keys, self._detections = self._parse(data, task, findings, is_bare=True)
@@ -103,10 +111,11 @@ class JsonResults:
         parts: list[tuple[Ints, Ints, Floats, Floats]] = []
         values: list[Any] = []
         holds: list[Task] = []
-        all_have_boxes = True
-        for batch in data.decode_list(_BareBox if is_bare else _result_type(task, data.deferred), FORM):
+        all_have_boxes = not task.is_polygon
+        field = next((each for each in task.json_fields if each in self._first), task.json_field)
+        for batch in data.decode_list(_BareBox if is_bare else _result_type(task, field, data.deferred), FORM):
             if batch and not count and not is_bare:
-                others = (each for each in other_tasks() if each is not task)
+                others = (each for each in other_tasks() if each is not task and each.json_field != field)
                 holds = [each for each in others if not data.is_blank(getattr(batch[0], each.json_field))]
             if (count := count + len(batch)) > MAX_ROWS:
                 raise refusal("over-limit", f"{self.name} passes the limit of {MAX_ROWS:,} detections.")
@@ -116,7 +125,7 @@ class JsonResults:
             boxes = [each.bbox for each in batch]
             if not task.only_boxes:
                 all_have_boxes = all_have_boxes and all(len(box or ()) == 4 for box in boxes)
-                values += task.compact(list(map(operator.attrgetter(task.json_field), batch)))
+                values += task.compact(list(map(operator.attrgetter(field), batch)))
             scores = np.frombuffer(packed([each.score for each in batch]))
             ids = [each.category_id for each in batch]
             try:
@@ -142,7 +151,8 @@ class JsonResults:
         )
         for column in (scores, shapes.boxes):
             check_magnitude(column, self._place, findings)
-        if MASKS in holds and not task.only_boxes and not all_have_boxes:
+        shapes = task.decoded(shapes, findings)
+        if MASKS in holds and task.needs_points and not all_have_boxes:
             message = "Plain pycocotools would size each result by its `segmentation`, and print other APm and APl."
             findings.add("bbox-sizes-differ", f"{self.name}: {message} Here the {task.plural} size it.")
         named = (each if isinstance(each, tuple) else (each, self._file_names.get(each)) for each in images)
@@ -152,17 +162,18 @@ class JsonResults:
         """As pycocotools does for results that have masks or keypoints and no `bbox`. Says whether they are such."""
         for task in other_tasks():
             with suppress(WrongShape):
-                first = next(data.decode_list(dict[str, Any], FORM))[0]
-                if "bbox" in first or not first.get(task.json_field):
+                if "bbox" in self._first or all(data.is_blank(self._first.get(each)) for each in task.json_fields):
                     continue
                 self.keys, parsed = self._parse(data, task, findings)
                 boxes = task.rough_extent(parsed.shapes, np.zeros(2, np.int64), 0, findings)
-                shapes = replace(parsed.shapes, boxes=boxes, has_box=np.ones(len(boxes), bool), json_values=None)
+                shapes = replace(
+                    parsed.shapes, boxes=boxes, has_box=np.ones(len(boxes), bool), json_values=None, polygons=None
+                )
                 self._detections = replace(parsed, shapes=shapes, holds=[task])
                 findings.add(
                     "boxes-from-shapes",
                     f"{self.name} has no `bbox`, so the boxes around its {task.plural} were scored, each at "
-                    "its own size. Plain pycocotools sizes a mask by its pixels, which can change APs, APm and APl.",
+                    f"its own size.{PYCOCOTOOLS_SIZES * (not task.is_polygon)}",
                 )
                 return True
         return False
@@ -193,6 +204,13 @@ class JsonResults:
         return members[keys[0]]
 
 
+def _first_result(data: JsonData) -> dict[str, Any]:
+    """Empty if there is none, or if the file has a fault, which parsing it will report."""
+    with suppress(InputError, IndexError):
+        return next(data.decode_list(dict[str, data.deferred], FORM))[0]  # type: ignore[name-defined]
+    return {}
+
+
 def _diagnosis(data: JsonData, task: Task) -> InputError | None:
     """For results that did not decode: the first one with a fault that we can say more about than its type."""
     with suppress(InputError):
@@ -208,9 +226,9 @@ def _usual_fault(result: dict[str, Any], task: Task) -> tuple[str, str] | None:
     if "score" not in result:
         message = "Without scores there is no ranking. If these are labels, give the model's predictions instead."
         return "no-scores", f"has no `score`. {message}"
-    if ("rbox" in result and shape is None) or (isinstance(box, list) and len(box) == ORIENTED_BOX_LENGTH):
-        return "oriented-boxes", "is an oriented box, and those are not supported."
-    if task.json_field not in result:
+    if isinstance(box, list) and len(box) == RECTANGLE_VALUES and not result.keys() & ORIENTED_FIELDS:
+        return "oriented-boxes", FIVE_VALUES
+    if not result.keys() & task.json_fields:
         held = [f" Try `--task {other.name}`." for other in TASKS.values() if other.json_field in result]
         return "bad-json", f"has no `{task.json_field}`, and `--task {task.name}` needs it.{''.join(held[-1:])}"
     if _is_not_finite(result["score"]) or any(_is_not_finite(each) for each in (box, shape) if each is not None):

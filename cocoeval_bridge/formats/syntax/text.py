@@ -2,12 +2,12 @@
 
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
 
-from cocoeval_bridge.core.findings import refusal
+from cocoeval_bridge.core.findings import InputError, refusal
 from cocoeval_bridge.core.limits import MAX_TEXT_BYTES, MEGABYTE
 
 
@@ -52,3 +52,12 @@ def read_text(path: str | Path, limit: int = MAX_TEXT_BYTES, name: str | None = 
 def read_lines(path: str | Path) -> list[str]:
     """The lines that hold something, without the space around them."""
     return [line for line in map(str.strip, read_text(path).splitlines()) if line]
+
+
+def first_lines(paths: Iterable[str], skipping: Callable[[str], bool] = lambda line: False) -> list[str]:
+    """Some lines of the first file that has any, to tell a format by. A file that cannot be read is passed over."""
+    for path in paths:
+        with suppress(InputError):
+            if lines := [line for line in read_lines(path)[:100] if not skipping(line)]:
+                return lines
+    return []

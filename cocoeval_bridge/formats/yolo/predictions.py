@@ -25,6 +25,7 @@ class TextPredictions:
     """One of `parsed.Predictions`."""
 
     numbering: CategoryIds | Literal["named"] = "zero-based"
+    only_oriented = False  # a row of four corners is also a polygon
 
     def __init__(self, folder: Path, paths: Sequence[str], task: Task, findings: Findings) -> None:
         """The files at `paths`, which lie under `folder`."""

@@ -11,7 +11,7 @@ from cocoeval_bridge.core.ragged import Bools, Floats, Ints, offsets_of
 from cocoeval_bridge.core.written import Frame, Polygons, WrittenShapes
 from cocoeval_bridge.formats.parsed import PointShape
 from cocoeval_bridge.formats.syntax.rows import Rows
-from cocoeval_bridge.tasks import KEYPOINTS, MASKS
+from cocoeval_bridge.tasks import KEYPOINTS, MASKS, ORIENTED
 from cocoeval_bridge.tasks.base import Task
 
 BOX_COLUMNS = 5  # with the class
@@ -50,7 +50,9 @@ def row_shapes(rows: Rows, stop: Ints, image: Ints, point_shape: PointShape | No
 
 
 def tasks_held(shapes: WrittenShapes, has_poses: bool) -> list[Task]:
-    return [KEYPOINTS] if has_poses else [MASKS] if shapes.polygons else []
+    if has_poses or not shapes.polygons:
+        return [KEYPOINTS] * has_poses
+    return [ORIENTED if (shapes.polygons.lengths == 4).all() else MASKS]
 
 
 def _points(rows: Rows, is_pose: Bools, point_shape: PointShape) -> Floats:

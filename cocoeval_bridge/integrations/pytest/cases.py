@@ -70,11 +70,15 @@ def _of_diff(verification: Verification) -> Iterator[Case]:
         by_class[each.class_name].append(each)
     witness = [str(verification.witness)] if verification.witness else []
     yield _case("summary", verification.agrees, "\n".join([verification.headline(), *_lines(by_class[None]), *witness]))
-    for name, ap in zip(verification.official.classes, verification.official.class_stats()["AP"], strict=True):
+    for name, ap in zip(verification.official.classes, verification.official.main_by_class(), strict=True):
         if np.isnan(ap) and not by_class[name]:
             yield f"class[{name}]", "skipped", "the class has no object to find"
         else:
-            yield _case(f"class[{name}]", not by_class[name], "\n".join(_lines(by_class[name])) or f"AP {ap:.4f}")
+            yield _case(
+                f"class[{name}]",
+                not by_class[name],
+                "\n".join(_lines(by_class[name])) or f"{verification.official.main_name} {ap:.4f}",
+            )
 
 
 def _lines(disagreements: Sequence[Disagreement]) -> list[str]:

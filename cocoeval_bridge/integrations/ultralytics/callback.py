@@ -29,7 +29,7 @@ class Callback:
 
     def __init__(self, model: Any, options: Options) -> None:
         require_ultralytics()
-        self._options, self._capture = options, Capture(options["task"])
+        self._options, self._capture = options, Capture()
         self._outcome: Outcome = None
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._mailbox: Path | None = None  # where a copy in another process leaves its outcome for the original
@@ -51,7 +51,7 @@ class Callback:
         if self._mailbox is None:
             self._folder = tempfile.TemporaryDirectory(prefix="bridge-attach-")
             self._mailbox = Path(self._folder.name, "outcome.pickle")
-        return vars(self) | {"_capture": Capture(self._capture.task), "_outcome": None, "_folder": None}
+        return vars(self) | {"_capture": Capture(), "_outcome": None, "_folder": None}
 
     def on_train_start(self, trainer: Any) -> None:
         """Some releases' RT-DETR trainer does not hand its callbacks to its validator."""

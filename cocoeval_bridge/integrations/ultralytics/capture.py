@@ -8,6 +8,7 @@ import numpy as np
 
 from cocoeval_bridge.integrations.ultralytics.observed import Observed, ScoredImage
 from cocoeval_bridge.integrations.ultralytics.tasks import VALIDATOR_TASKS, Side, as_floats
+from cocoeval_bridge.tasks import BOXES
 
 EVENTS = ("on_val_start", "on_val_end")
 NEEDED = ("_process_batch", "scale_preds", "pred_to_json", "get_stats")  # of a validator's methods
@@ -30,7 +31,7 @@ class Capture:
     Callbacks are not given the boxes, so for the length of a validation some of the validator's methods are wrapped.
     """
 
-    def __init__(self, task: str) -> None:
+    def __init__(self, task: str = BOXES.name) -> None:
         self.task = task
         self.observed: Observed | None = None
         self._wrapped: list[tuple[Any, str, Any]] = []
@@ -58,8 +59,8 @@ class Capture:
             observed.images = None
         if observed.images is None and validator.args.save_json:
             observed.saved = list(validator.jdict)
-        metrics = {task: getattr(validator.metrics, each.metric, None) for task, each in VALIDATOR_TASKS.items()}
-        observed.printed = {task: float(each.map) for task, each in metrics.items() if each is not None}
+        own = {task: each.metric for task, each in VALIDATOR_TASKS.items() if validator.args.task in each.models}
+        observed.printed = {task: float(getattr(validator.metrics, metric).map) for task, metric in own.items()}
         observed.latency_ms = sum(validator.speed[step] for step in ("preprocess", "inference", "postprocess"))
         _note_arguments(validator, observed)
 

@@ -12,7 +12,7 @@ from cocoeval_bridge.integrations.ultralytics.tasks import task_for
 REQUEST, ANSWER = "request.pickle", "answer.pickle"
 
 
-def validate(model_path: str, model_task: str | None, task: str, arguments: dict[str, Any]) -> dict[str, Any]:
+def validate(model_path: str, model_task: str | None, task: str | None, arguments: dict[str, Any]) -> dict[str, Any]:
     from ultralytics import YOLO
     from ultralytics.utils.torch_utils import get_flops, get_num_params
 

@@ -7,9 +7,10 @@ from typing import Any
 from cocoeval_bridge.core.findings import refusal
 from cocoeval_bridge.formats.coco.results import ModelResults
 from cocoeval_bridge.integrations.ultralytics.tasks import VALIDATOR_TASKS, as_floats
+from cocoeval_bridge.tasks import BOXES, ORIENTED
 
 
-def as_results(predictions: Any, task: str) -> Any:
+def as_results(predictions: Any, task: str | None) -> Any:
     """`predictions` as they are, unless they are one `Results`, or a list or stream of them."""
     if isinstance(predictions, Iterator):
         first = next(predictions, None)
@@ -30,17 +31,22 @@ def _is_result(value: Any) -> bool:
     return all(hasattr(value, name) for name in ("orig_shape", "path", "names", "boxes"))
 
 
-def _converted(results: Iterable[Any], task: str) -> ModelResults:
+def _converted(results: Iterable[Any], task: str | None) -> ModelResults:
     rows: list[dict[str, Any]] = []
     names: dict[int, str] = {}
     for result in results:
-        if not _is_result(result) or result.boxes is None:
-            raise refusal("bad-option", f"These results of `predict` hold nothing that `--task {task}` can score.")
+        own = (
+            VALIDATOR_TASKS[task or BOXES.name]
+            if getattr(result, "obb", None) is None
+            else VALIDATOR_TASKS[ORIENTED.name]
+        )
+        if not _is_result(result) or (found := own.found_in(result)) is None:
+            raise refusal("bad-option", "These results of `predict` hold no detections, so they have no AP.")
         names = result.names
-        if len(result.boxes):
-            columns = VALIDATOR_TASKS[task].of_result(result)
-            columns["category_id"] = as_floats(result.boxes.cls).astype(int).tolist()
-            columns["score"] = as_floats(result.boxes.conf).tolist()
+        if len(found):
+            columns = own.of_result(result)
+            columns["category_id"] = as_floats(found.cls).astype(int).tolist()
+            columns["score"] = as_floats(found.conf).tolist()
             place = {"file_name": str(result.path)}
             rows += [place | dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     return ModelResults(rows, dict(names))

@@ -5,14 +5,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from cocoeval_bridge.core.convention import Convention
 from cocoeval_bridge.core.findings import counted, listed
-from cocoeval_bridge.core.grid import COCO_IOUS
+from cocoeval_bridge.core.grid import Grid
 from cocoeval_bridge.core.options import Options
 from cocoeval_bridge.core.progress import Progress
 from cocoeval_bridge.core.ragged import Bools
 from cocoeval_bridge.core.run import Detections, Run, Shapes
 from cocoeval_bridge.engine.conventions import by_name
-from cocoeval_bridge.engine.conventions.base import Convention
 from cocoeval_bridge.explain.claims import Claim
 from cocoeval_bridge.explain.stages import Stage
 from cocoeval_bridge.integrations.ultralytics.observed import Observed
@@ -58,7 +58,7 @@ class _Way:
         by_index = {key - 1: row for row, key in enumerate(self._saved.classes.ids)}  # a YOLO class's id is index + 1
         objects = with_classes_mapped(scored.run.objects, by_index)
         found = with_classes_mapped(scored.run.detections, by_index)
-        start = Stage("start", "", replace(scored.run, objects=objects, detections=found), convention, COCO_IOUS)
+        start = Stage("start", "", replace(scored.run, objects=objects, detections=found), convention, Grid())
         sentence = f"{self._tool} leaves equal scores in no fixed order; COCO takes them by image id."
         by_image = replace(convention, score_ties="image")
         self.stages = [start, start._replace(cause="score-ties", sentence=sentence, convention=by_image)]
@@ -98,7 +98,7 @@ class _Way:
         saved, objects = self._saved, self._scored.in_image_pixels(self._run.objects)
         is_known = np.array(saved.classes.ids) <= self._observed.model_classes
         own, other = (each.take(np.flatnonzero(is_known[each.label])) for each in (objects, saved.objects))
-        return images_with_other_labels(own, other, len(saved.images)) & self._scored.was_scored
+        return images_with_other_labels(own, other, self._task, len(saved.images)) & self._scored.was_scored
 
     def _save_coordinates(self) -> None:
         objects = self._scored.in_image_pixels(self._run.objects)
@@ -134,7 +134,7 @@ class _Way:
 
     def _read_labels(self) -> None:
         saved, names = self._saved, self._saved.images.names
-        sentence = "holds labels in float32."
+        sentence = self._task.label_change
         if len(skipped := np.flatnonzero(~self._scored.was_scored)):
             which = listed((names[row] for row in skipped.tolist()), len(skipped), 3)
             sentence = f"rejected and left out {counted(len(skipped), 'image')} ({which}); here their objects count."

@@ -9,10 +9,9 @@ import numpy as np
 from cocoeval_bridge.core.ragged import Bools, Floats, rows_by_key
 from cocoeval_bridge.core.run import Detections, Objects, Run, Shapes
 from cocoeval_bridge.integrations.ultralytics.observed import Observed
-from cocoeval_bridge.integrations.ultralytics.tasks import VALIDATOR_TASKS, Side
+from cocoeval_bridge.integrations.ultralytics.tasks import VALIDATOR_TASKS, Side, ValidatorTask
 from cocoeval_bridge.loading.image_join import NameIndex
 
-SAME_LABEL = 0.1  # pixels; float32 and the trainer's rounding of sizes lose far less
 _Rows = TypeVar("_Rows", bound=Shapes)
 
 
@@ -70,24 +69,16 @@ def with_classes_mapped(shapes: _Rows, row_of: dict[int, int]) -> _Rows:
     return kept
 
 
-def images_with_other_labels(scored: Objects, saved: Objects, count: int) -> Bools:
+def images_with_other_labels(scored: Objects, saved: Objects, task: ValidatorTask, count: int) -> Bools:
     """[images]: where the two, both in the images' pixels, are not the same objects in some order."""
     differs = np.zeros(count, bool)
-    tables = [_as_table(each) for each in (scored, saved)]
+    (table, slack), (other_table, _) = task.label_table(scored), task.label_table(saved)
     for image, (own, other) in enumerate(
         zip(*(rows_by_key(each.image, count) for each in (scored, saved)), strict=True)
     ):
-        first, second = tables[0][own], tables[1][other]
+        first, second = table[own], other_table[other]
         if len(own) != len(other):
             differs[image] = True
-        elif not (np.abs(first - second) <= SAME_LABEL).all():
-            differs[image] = not all((np.abs(second - row) <= SAME_LABEL).all(axis=1).any() for row in first)
+        elif not (np.abs(first - second) <= slack[own, None]).all():
+            differs[image] = not all((np.abs(second - table[row]) <= slack[row]).all(axis=1).any() for row in own)
     return differs
-
-
-def _as_table(objects: Objects) -> Floats:
-    columns: list[Any] = [objects.label[:, None], objects.boxes]
-    if objects.keypoints is not None:
-        is_labelled = objects.keypoints[..., 2] > 0
-        columns += [is_labelled, *(objects.keypoints[..., axis] * is_labelled for axis in (0, 1))]
-    return np.hstack(columns)

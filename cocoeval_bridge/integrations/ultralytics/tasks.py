@@ -10,12 +10,21 @@ from cocoeval_bridge.core.boxes import box_area, from_corners, to_corners
 from cocoeval_bridge.core.findings import refusal
 from cocoeval_bridge.core.masks.rle import counts_of
 from cocoeval_bridge.core.masks.segmentations import Rle, decode
+from cocoeval_bridge.core.quadrilaterals import (
+    CORNER_VALUES,
+    RECTANGLE_VALUES,
+    boxes_around,
+    corners_of_rectangles,
+    enclosed_area,
+)
 from cocoeval_bridge.core.ragged import Floats, Ints
-from cocoeval_bridge.core.run import Run, Shapes
+from cocoeval_bridge.core.run import Objects, Run, Shapes
 from cocoeval_bridge.engine.conventions.yolo import POSE_BOX_SHARE
-from cocoeval_bridge.tasks import BOXES, KEYPOINTS, MASKS
+from cocoeval_bridge.tasks import BOXES, KEYPOINTS, MASKS, ORIENTED
 
 Side = dict[str, Any]  # one image's labels or predictions: `cls`, xyxy `bboxes`, and the task's shapes
+SAME_LABEL = 0.1  # pixels; float32 and the trainer's rounding of sizes lose far less
+FAR = 1e6  # pixels, beyond any slack
 Columns = dict[str, list[Any]]
 _Rows = TypeVar("_Rows", bound=Shapes)
 
@@ -26,6 +35,7 @@ class ValidatorTask:
     models: tuple[str, ...] = ("detect", "segment", "pose")  # Ultralytics' tasks whose validation has it
     metric = "box"  # the attribute of the validator's metrics that has its mAP
     is_saved_at_another_size = False  # its shapes are drawn anew for saving
+    label_change = "holds labels in float32."  # what reading does to them, after the tool's name
 
     def captured(self, side: Side) -> Side:
         """A copy of the task's shapes, from the validator's tensors."""
@@ -44,6 +54,14 @@ class ValidatorTask:
     def clipped(self, found: _Rows, sizes: Ints) -> _Rows:
         """As it clips them to their images on saving."""
         return replace(found, boxes=from_corners(to_corners(found.boxes).clip(0, np.tile(sizes, 2))))
+
+    def label_table(self, objects: Objects) -> tuple[Floats, Floats]:
+        """A row of numbers for each label, and how far each row's may move while it is still the same label."""
+        return np.column_stack([objects.label * FAR, objects.boxes]), np.full(len(objects), SAME_LABEL)
+
+    def found_in(self, result: Any) -> Any:
+        """The part of what `predict` returns that has the classes and scores; None if it is of another task."""
+        return result.boxes
 
     def of_result(self, result: Any) -> Columns:
         """The JSON fields, besides class and score, of what `predict` found on one image."""
@@ -96,6 +114,13 @@ class PoseTask(ValidatorTask):
     def clipped(self, found: _Rows, sizes: Ints) -> _Rows:
         return _with_points_moved(super().clipped(found, sizes), lambda xy: xy.clip(0, sizes[:, None]))
 
+    def label_table(self, objects: Objects) -> tuple[Floats, Floats]:
+        assert objects.keypoints is not None
+        (table, slack), is_labelled = super().label_table(objects), objects.keypoints[..., 2] > 0
+        return np.hstack(
+            [table, *(np.where(is_labelled, objects.keypoints[..., axis], -FAR) for axis in (0, 1))]
+        ), slack
+
     def of_result(self, result: Any) -> Columns:
         if result.keypoints is None:
             return super().of_result(result)
@@ -103,12 +128,47 @@ class PoseTask(ValidatorTask):
         return super().of_result(result) | {"keypoints": points.reshape(len(points), -1).tolist()}
 
 
-VALIDATOR_TASKS = {BOXES.name: ValidatorTask(), MASKS.name: SegmentationTask(), KEYPOINTS.name: PoseTask()}
+class OrientedBoxTask(ValidatorTask):
+    """Its `bboxes` are a centre, a width, a height and an angle."""
+
+    models = ("obb",)
+    label_change = "fits a rectangle to each label after resizing it, in float32."
+
+    def columns(self, sides: Sequence[Side], saved: Run) -> dict[str, Any]:
+        rectangles = np.concatenate([side["bboxes"].reshape(-1, RECTANGLE_VALUES) for side in sides])
+        return _of_corners(corners_of_rectangles(rectangles, np))
+
+    def unpadded(self, shapes: _Rows, gain: Floats, pad: Floats) -> _Rows:
+        assert shapes.corners is not None
+        return replace(shapes, **_of_corners((shapes.corners - pad[:, None]) / gain[:, None]))
+
+    def clipped(self, found: _Rows, sizes: Ints) -> _Rows:
+        return found
+
+    def label_table(self, objects: Objects) -> tuple[Floats, Floats]:
+        """It holds the rectangle around each label, so only the class and the rough place can be compared."""
+        centres = objects.boxes[:, :2] + objects.boxes[:, 2:] / 2
+        return np.column_stack([objects.label * FAR, centres]), SAME_LABEL + objects.boxes[:, 2:].max(axis=1) / 4
+
+    def found_in(self, result: Any) -> Any:
+        return result.obb
+
+    def of_result(self, result: Any) -> Columns:
+        return {"poly": as_floats(result.obb.xyxyxyxy).reshape(-1, CORNER_VALUES).tolist()}
 
 
-def task_for(model_task: str, chosen: str) -> str:
-    """Our task for a model of one of Ultralytics' tasks."""
+VALIDATOR_TASKS = {
+    BOXES.name: ValidatorTask(),
+    MASKS.name: SegmentationTask(),
+    KEYPOINTS.name: PoseTask(),
+    ORIENTED.name: OrientedBoxTask(),
+}
+
+
+def task_for(model_task: str, chosen: str | None) -> str:
+    """Our task for a model of one of Ultralytics' tasks: the chosen one, or else the first that it has."""
     has = [name for name, each in VALIDATOR_TASKS.items() if model_task in each.models]
+    chosen = chosen or next(iter(has), "")
     if chosen not in has:
         instead = " or ".join(f"`--task {each}`" for each in has)
         remedy = f"Give {instead}, not {chosen}." if has else "It has no detection AP to check."
@@ -118,6 +178,10 @@ def task_for(model_task: str, chosen: str) -> str:
 
 def as_floats(tensor: Any) -> Floats:
     return np.array(tensor.detach().cpu().double().numpy() if hasattr(tensor, "detach") else tensor, np.float64)
+
+
+def _of_corners(corners: Floats) -> dict[str, Any]:
+    return {"corners": corners, "boxes": boxes_around(corners, np), "area": enclosed_area(corners)}
 
 
 def _with_third_value(points: Floats) -> Floats:

@@ -56,7 +56,7 @@ def validate(
     arguments, options = _reconciled(arguments, options)
     if out:
         check_replaceable(out, KEPT)
-    labels = load_runs([(data, None)], options | {"pred_names": None, "classes": None})[0]
+    labels = load_runs([(data, None)], options | {"pred_names": None, "classes": None, "benchmark": None})[0]
     if not labels.source.label_format.is_ultralytics_own:
         raise refusal(
             "bad-dataset", f"Ultralytics validates on YOLO labels, and {data.name} is {labels.source.format}."
@@ -64,7 +64,7 @@ def validate(
     if options["classes"]:
         arguments["classes"] = chosen_rows(options["classes"], labels.classes.names).tolist()
 
-    observed, costs = _run_job(model, labels, arguments)
+    observed, costs = _run_job(model, labels, options["task"], arguments)
     run, options = observed.load(data, labels.source.split, options)
     parts = [] if file is None else file.rglob("*") if file.is_dir() else [file]
     card = ModelCard(
@@ -127,7 +127,7 @@ def _reconciled(given: Mapping[str, Any], options: Options) -> tuple[dict[str, A
     return arguments, options
 
 
-def _run_job(model: Any, labels: Run, arguments: dict[str, Any]) -> tuple[Observed, dict[str, Any]]:
+def _run_job(model: Any, labels: Run, task: str | None, arguments: dict[str, Any]) -> tuple[Observed, dict[str, Any]]:
     with tempfile.TemporaryDirectory(prefix="bridge-val-") as name:
         folder = Path(name).resolve()
         is_path = isinstance(model, str | os.PathLike)
@@ -137,8 +137,8 @@ def _run_job(model: Any, labels: Run, arguments: dict[str, Any]) -> tuple[Observ
         request = {
             "model_path": str((Path(model) if is_path else stage_model(model, folder)).absolute()),
             "model_task": None if is_path else model.task,
-            "task": labels.task,
-            "arguments": {"conf": 0.001, **own, **arguments, **FIXED, **places, "split": split},
+            "task": task,
+            "arguments": {**own, **arguments, **FIXED, **places, "split": split},
         }
         (folder / job.REQUEST).write_bytes(pickle.dumps(request))
         # The caller's folders stay importable, for a model with classes of its own.

@@ -9,7 +9,7 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import Rectangle
+from matplotlib.patches import Polygon, Rectangle
 from matplotlib.patheffects import withStroke
 from PIL import Image, ImageOps
 
@@ -18,8 +18,8 @@ from cocoeval_bridge.analysis.overlap import MEASURES
 from cocoeval_bridge.audit.witness import Witness
 from cocoeval_bridge.core.boxes import from_corners
 from cocoeval_bridge.core.file_names import base_name, on_disk
-from cocoeval_bridge.core.ragged import Floats, Ints
-from cocoeval_bridge.core.run import Run, Shapes
+from cocoeval_bridge.core.ragged import Floats
+from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.diff.cells import distinguishable
 from cocoeval_bridge.loading.image_join import NameIndex
 from cocoeval_bridge.report.figures.canvas import (
@@ -94,7 +94,7 @@ def overlay(diagnostics: Diagnostics, image: int | str, images: str | Path | Non
         labelled = sum(len(own) for kind, _, own in chosen if kind != "true positive") <= MOST_LABELS
         for kind, shapes, own in chosen:
             texts = [names[key] for key in shapes.label[own].tolist()] if labelled and kind != "true positive" else []
-            _draw_boxes(axes, shapes, own[:MOST_SHAPES], texts, *KINDS[kind])
+            _draw_outlines(axes, TASKS[run.task].outlines(shapes, own[:MOST_SHAPES]), texts, *KINDS[kind])
             TASKS[run.task].draw(axes, shapes, own[:MOST_SHAPES], KINDS[kind][0], size, max(size) // LONGEST_SIDE + 1)
         axes.set(xlim=(0, width), ylim=(height, 0), title=title)
         axes.set_axis_off()
@@ -112,14 +112,14 @@ def overlay(diagnostics: Diagnostics, image: int | str, images: str | Path | Non
     return figure
 
 
-def _draw_boxes(axes: Axes, shapes: Shapes, rows: Ints, texts: Sequence[str], colour: str, style: str) -> None:
-    for box in shapes.boxes[rows]:
-        _rectangle(axes, box, edgecolor=colour, linestyle=style, linewidth=1.4, fill=False, path_effects=OUTLINED)
-    for box, text in zip(shapes.boxes[rows], texts, strict=False):
+def _draw_outlines(axes: Axes, outlines: Floats, texts: Sequence[str], colour: str, style: str) -> None:
+    for corners in outlines:
+        line = {"edgecolor": colour, "linestyle": style, "linewidth": 1.4, "path_effects": OUTLINED}
+        axes.add_patch(Polygon(corners, fill=False, in_layout=False, **line))  # type: ignore[arg-type]
+    for corners, text in zip(outlines, texts, strict=False):
         background = {"facecolor": colour, "edgecolor": "none", "pad": 0.8, "alpha": 0.85}
-        axes.text(
-            max(box[0], 0), max(box[1], 0), text, fontsize=6, va="top", bbox=background, clip_on=True, in_layout=False
-        )
+        x, y = corners[corners.sum(axis=1).argmin()].clip(min=0)
+        axes.text(x, y, text, fontsize=6, va="top", bbox=background, clip_on=True, in_layout=False)
 
 
 def _rectangle(axes: Axes, box: Floats, **style: Any) -> Rectangle:

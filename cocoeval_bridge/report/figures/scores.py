@@ -27,7 +27,7 @@ def differing_cells(verification: Verification) -> Bools:
 
 def _chosen(result: Result, first: Bools | None = None) -> tuple[Ints, str]:
     """The classes to draw, best on top: all, or else the two ends of the ranking. `first` are kept before others."""
-    ap = result.class_stats()["AP"]
+    ap = result.main_by_class()
     ranked = np.argsort(-ap, kind="stable")[: np.count_nonzero(~np.isnan(ap))]
     if len(ranked) <= MOST_CLASSES:
         return ranked, ""
@@ -66,7 +66,8 @@ def class_bars(result: Result) -> Figure:
     names = [label(result.classes[row]) for row in rows]
     with new_figure(6.4, 1.3 + ROW_HEIGHT * max(len(rows), 3), names) as figure:
         axes = figure.subplots()
-        for name, title, colour in (("AP50", "AP50", SKY), ("AP", "AP50-95", BLUE)):
+        bars = {"AP50": ("AP50", SKY), result.main_name: (result.grid.mean_name, BLUE)}
+        for name, (title, colour) in bars.items():
             axes.barh(range(len(rows)), stats[name][rows], color=colour, label=title)
         axes.set_yticks(range(len(rows)), names)
         axes.set(title=f"AP by class{scope}", xlim=(0, 1), ylim=(max(len(rows), 1) - 0.4, -0.6))
@@ -97,5 +98,5 @@ def waterfall(explanation: Explanation) -> Figure:
         axes.set(xlim=(min(levels) - 0.08 * margin, max(levels) + 0.22 * margin), ylim=(len(rows) - 0.5, -0.5))
         axes.set_xlabel(f"{explanation.metric}, in points")
         origin = explanation.rules.tool if explanation.is_explained else "an unexplained claim"
-        axes.set_title(f"From {origin} to COCO's rules")
+        axes.set_title(f"From {origin} to {explained.official_rules(explanation)}")
     return figure

@@ -5,7 +5,6 @@ from typing import Literal
 
 from cocoeval_bridge.core.grid import NO_CAP, Grid
 from cocoeval_bridge.core.run import SigmaRule
-from cocoeval_bridge.tasks.base import Task
 
 Integration = Literal["101-point", "11-point", "all-point", "raw", "trapezoid"]  # see engine/integration.py
 # A line from the curve's last point down to precision 0, which earns area. It ends at recall 1, or 0.01 further on.
@@ -19,6 +18,7 @@ class Convention:
     name: str = "coco"
     tool: str = "COCO"  # as a sentence names it
     is_official: bool = False  # it is the benchmark's own rules, so it must equal the reference to the bit
+    is_variant: bool = False  # it is whatever the benchmark's rules are, but for its integration
     tasks: tuple[str, ...] = ()  # those that the tool scores, if not all
 
     # Overlap
@@ -28,6 +28,8 @@ class Convention:
     shift: float = 0  # pixels by which it moves each detection right and down
     oks_box_share: float | None = None  # OKS takes this share of the box's area in place of the object's own
     sigmas: SigmaRule = "given"
+    gaussian: bool = False  # oriented boxes overlap by ProbIoU, which takes each for a Gaussian
+    fits_rectangles: bool = False  # an oriented box becomes the smallest rectangle around its corners
 
     # Matching
     iou: tuple[float, ...] | None = None  # its own thresholds, for the caller to put in the grid; None: the benchmark's
@@ -35,8 +37,9 @@ class Convention:
     matches_once: bool = False  # at the lowest threshold; that pair then counts at each threshold that it reaches
     must_exceed: bool = False  # an overlap exactly on a threshold does not reach it
     iou_ties: Literal["last", "first"] = "last"  # which of two equally good objects is taken
-    # A crowd is a region; or "difficult", which is a crowd that is measured by plain IoU; or dropped before matching.
-    crowds: Literal["region", "difficult", "dropped"] = "region"
+    # A crowd is a region; or "difficult", which is a crowd that is measured by plain IoU; or dropped before matching;
+    # or counted as an ordinary object.
+    crowds: Literal["region", "difficult", "dropped", "counted"] = "region"
     counts_ignored: bool = False  # an ignored object, such as a person with no labelled point, has to be found too
     cap: Literal["class", "image", "none"] = "class"  # on the detections of an image and class, of an image, or none
     class_caps: tuple[int, ...] | None = None  # its own in place of the grid's; its AP, and no other, is at the first
@@ -64,9 +67,10 @@ class Convention:
         caps = (self.class_caps or grid.max_dets) if self.cap == "class" else (NO_CAP,)
         return replace(grid, max_dets=caps, areas=grid.areas if self.by_size else grid.areas[:1])
 
-    def knobs_of(self, task: Task) -> list[str]:
-        """Those of the task's own knobs on which it departs from COCO."""
-        return [knob for knob in task.knobs if getattr(self, knob) != getattr(COCO, knob)]
+    @property
+    def is_of_benchmark(self) -> bool:
+        """It has the benchmark's grid and summary. Any other tool has COCO's."""
+        return self.is_official or self.is_variant
 
 
 COCO = Convention(is_official=True)
