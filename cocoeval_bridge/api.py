@@ -9,7 +9,7 @@ from typing_extensions import Unpack
 
 from cocoeval_bridge.benchmarks import under_benchmark
 from cocoeval_bridge.core.findings import refusal
-from cocoeval_bridge.core.option_values import INPUT_SIZE
+from cocoeval_bridge.core.option_values import INPUT_SIZE, one_of
 from cocoeval_bridge.core.options import (
     DEFAULT_FPS,
     DEFAULT_WEIGHTS,
@@ -36,6 +36,7 @@ from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.engine.conventions.ultralytics import ULTRALYTICS
 from cocoeval_bridge.explain.attempts import has_coarse_masks
 from cocoeval_bridge.formats.coco.export import coco_files
+from cocoeval_bridge.formats.submissions import SUBMISSIONS
 from cocoeval_bridge.loading.sources import GroundTruth, Results
 from cocoeval_bridge.workflows import outputs
 from cocoeval_bridge.workflows import score as scoring
@@ -80,7 +81,7 @@ def score(run: Run, **options: Unpack[Scoring]) -> Result:
     """Score with the engine alone. The result's `findings` are worked out when they are asked for."""
     chosen = checked(_as_loaded(run) | options, Scoring)
     run = under_benchmark(run, chosen["benchmark"])
-    scoring.refuse_unused_caps(chosen, scoring.rules(chosen | {"max_dets": None}, run.task, run.benchmark)[1])
+    scoring.refuse_unused(chosen, run.task, run.benchmark)
     return scoring.score(run, chosen)
 
 
@@ -105,9 +106,15 @@ def save(verification: "Verification", out: AnyPath) -> list[Path]:
     )
 
 
-def convert(run: Run, out: AnyPath) -> list[Path]:
-    """Write the run as ground_truth.json, predictions.json and id_maps.json."""
-    files = coco_files(run, with_predictions=bool(run.source.predictions or len(run.detections)))
+def convert(run: Run, out: AnyPath, to: str | None = None) -> list[Path]:
+    """Write the run as ground_truth.json, predictions.json and id_maps.json.
+
+    With `to`, as "coco", "dota" or "visdrone", only its predictions, in the form that that test server takes.
+    """
+    has_predictions = bool(run.source.predictions or len(run.detections))
+    if to is not None and (not has_predictions or run.source.options.get("class_agnostic")):
+        raise refusal("bad-option", "`--to` writes predictions with their classes, and none are given.")
+    files = coco_files(run, has_predictions) if to is None else SUBMISSIONS[one_of(SUBMISSIONS).read("to", to)](run)
     return outputs.write_outputs(Path(out), {"conversion": files}, [run])
 
 
@@ -131,7 +138,7 @@ def explain(
     )
     if imgsz is not None:
         imgsz = INPUT_SIZE.read("imgsz", imgsz)
-        if not has_coarse_masks(tool_named(source or ULTRALYTICS.name), run):
+        if not has_coarse_masks(tool_named(source or ULTRALYTICS.name, run.benchmark), run):
             raise refusal("bad-option", "`--imgsz` would be ignored, since only a trainer's masks depend on it.")
     return explain(run, chosen, source, None if claimed is None else str(claimed), official, imgsz, progress)
 

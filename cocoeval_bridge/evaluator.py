@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 import torch
 from typing_extensions import Unpack
 
-from cocoeval_bridge.benchmarks import benchmark_for
+from cocoeval_bridge.benchmarks import BENCHMARKS, benchmark_for
 from cocoeval_bridge.core.boxes import BoxFormat
 from cocoeval_bridge.core.option_values import TRUTH_VALUE, one_of
 from cocoeval_bridge.core.options import Scoring, checked
@@ -18,7 +18,7 @@ from cocoeval_bridge.engine.per_image import Collected, PerImage
 from cocoeval_bridge.engine.tensors import usable_device
 from cocoeval_bridge.engine.threads import engine_work
 from cocoeval_bridge.tasks import BOXES, ORIENTED, TASKS
-from cocoeval_bridge.workflows.score import refuse_unused_caps, rules
+from cocoeval_bridge.workflows.score import refuse_unused, rules
 
 
 class Evaluator:
@@ -49,7 +49,9 @@ class Evaluator:
         if TASKS[self.task].is_polygon and box_format != "xyxy":
             raise ValueError("box_format is for upright boxes; the shape of oriented ones says what they are")
         self.benchmark = benchmark_for(chosen["benchmark"], DEFAULT_BENCHMARK, TASKS[self.task]).name
-        refuse_unused_caps(chosen, rules(chosen | {"max_dets": None}, self.task, self.benchmark)[1])
+        if BENCHMARKS[self.benchmark].rules.caps_across_groups:
+            raise ValueError(f"{self.benchmark}'s rules need its own annotation files; use `load` and `score`")
+        refuse_unused(chosen, self.task, self.benchmark)
         self._rules = rules(chosen, self.task, self.benchmark)
         self._chosen_device = usable_device(chosen["device"]) if options.get("device") else None
         self.reset()

@@ -25,7 +25,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--fail-on-missing",
         action="store_true",
-        help="fail a test that would skip for lack of ../shared, a browser, LaTeX, an old pytest or DOTA's devkit",
+        help="fail a test that would skip for lack of ../shared, a browser, LaTeX, an old pytest or another scorer",
     )
 
 

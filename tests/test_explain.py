@@ -134,7 +134,7 @@ def test_the_answer_comes_first_and_idle_steps_take_one_line(shapes, cli):
     lines = cli("explain", *shapes.pair, "--from", "yolov5", "--claimed", "50.3").out.splitlines()
     assert lines[0] == "YOLOv5 printed AP 50.3. COCO's rules give 48.6. The gap is the interpolation."
     assert lines[2].split() == ["step", "change", "AP", "why"]
-    assert len([line for line in lines if "crowds," in line and "No effect" in line]) == 1
+    assert len([line for line in lines if "crowds" in line and "No effect" in line]) == 1
 
 
 def test_plain_pycocotools_on_the_unrepaired_files_is_a_candidate(shapes, cli):

@@ -215,6 +215,32 @@ def test_under_dota_a_class_with_no_object_counts_as_zero(aerial):
     assert explanation.start + sum(step.delta for step in explanation.steps) == pytest.approx(explanation.official)
 
 
+def test_the_trainer_counts_difficult_objects_as_its_labels_do(aerial):
+    from_dota, from_yolo = cb.load(aerial.dota_labels(), aerial.class_files()), cb.load(aerial.yaml, aerial.json)
+    printed = cb.score(from_yolo, convention="ultralytics").stats["AP50"]
+    assert cb.explain(from_dota).start == pytest.approx(printed, abs=1e-9)
+
+
+def test_dota_labels_select_oriented_boxes_whatever_else_the_predictions_have(aerial):
+    labels = aerial.dota_labels()
+    run = cb.load(labels, [each | {"bbox": [0, 0, 1, 1]} for each in aerial.results], pred_names=aerial.yaml)
+    assert run.benchmark == "dota" and cb.score(run).stats == cb.score(cb.load(labels, aerial.class_files())).stats
+
+
+def test_an_image_may_be_named_like_a_class_file(shapes):
+    text = shapes.as_text()
+    for file in (shapes.image(1), shapes.label(1), text / "001.txt"):
+        file.rename(file.with_name(f"task1_{file.name}"))
+    assert cb.load(shapes.yaml, text).task == "bbox"
+
+
+def test_the_files_for_dotas_server_score_as_the_run_does(aerial, cli, tmp_path):
+    assert cli("convert", aerial.yaml, aerial.json, "--to", "dota", "--out", tmp_path / "server").status == 0
+    assert {file.name for file in tmp_path.glob("server/T*")} == {f"Task1_{name}.txt" for name in drawn.NAMES}
+    labels = aerial.dota_labels()
+    assert cb.score(cb.load(labels, tmp_path / "server")).main == cb.score(cb.load(labels, aerial.class_files())).main
+
+
 def test_patches_are_pointed_out():
     truth, results = workload(task="obb")
     assert "patches" not in codes(cb.load(truth, results, task="obb"))
@@ -223,9 +249,10 @@ def test_patches_are_pointed_out():
     assert "patches" in codes(cb.load(truth, results, task="obb"))
 
 
-def test_a_damaged_dota_row_is_refused_with_its_line(aerial):
+@pytest.mark.parametrize("row", ["1 2 3 4 5 6 7 disc 0", "disc 1 2 3 4", "1,2,3,4,5,6,7,8,disc,0"])
+def test_a_damaged_dota_row_is_refused_with_its_line(aerial, row):
     labels, results = aerial.dota_labels(), aerial.class_files()
-    edit(labels / "002.txt", lambda text: text.replace("null\n", "null\n1 2 3 4 5 6 7 disc 0\n"))
+    edit(labels / "002.txt", lambda text: text.replace("null\n", f"null\n{row}\n"))
     assert_refused("corrupt-row", labels, results, mentions=["002.txt:3"])
 
 
@@ -238,9 +265,7 @@ def test_every_command(aerial, benchmark, cli, tmp_path):
     assert cli("reproduce", tmp_path / "verified").status == 0
     assert cli("score", *pair, "--json").json["metrics"] == official
     assert cli("convert", *pair, "--out", tmp_path / "coco").status == 0
-    converted = cb.load(
-        tmp_path / "coco/ground_truth.json", tmp_path / "coco/predictions.json", task="obb", benchmark=benchmark
-    )
+    converted = cb.load(tmp_path / "coco/ground_truth.json", tmp_path / "coco/predictions.json")
     assert cb.score(converted).stats == official
     assert cli("report", *pair, "--out", tmp_path / "report").status == 0
     assert cli("compare", *pair, pair[1], "--bootstrap", 10).status == 0

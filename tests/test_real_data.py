@@ -31,7 +31,7 @@ def test_real_runs_agree_and_give_their_official_numbers(folder, case, cli, monk
         assert stats_sized_otherwise(run, checked({})) == pytest.approx(case["official_with_pred_bbox"], abs=1e-12)
 
 
-@pytest.mark.parametrize(("folder", "case"), cases("benchmarks/obb*/expected.json"))
+@pytest.mark.parametrize(("folder", "case"), cases("benchmarks/*/expected.json"))
 def test_other_benchmarks_agree_and_give_their_official_numbers(folder, case, cli, monkeypatch, data):
     monkeypatch.chdir(folder)
     ran = cli("verify", case["gt"], case["pred"], *case["args"], "--json")

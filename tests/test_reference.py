@@ -14,6 +14,7 @@ import cocoeval_bridge as cb
 from cocoeval_bridge.benchmarks import chosen_grid, official_grid
 from cocoeval_bridge.core.options import checked
 from cocoeval_bridge.reference import official, shards
+from cocoeval_bridge.reference.filters import kept_rows
 from cocoeval_bridge.reference.official import official_result
 
 
@@ -33,7 +34,8 @@ def test_worker_processes_give_the_textbook_result(classes, monkeypatch):
     monkeypatch.setattr(official, "worker_count", lambda: 3)
     truth, results = workload(classes=classes)
     run = cb.load(truth, results)
-    assert len(shards.plan(run, official_grid("bbox", "coco"), 3)) >= 3
+    grid = official_grid("bbox", "coco")
+    assert len(shards.plan(run, grid, *kept_rows(run, grid), 3)) >= 3
     for mode in ("sharded", "plain"):
         assert_same_arrays(official_result(run, mode=mode), hurtful.textbook(truth, results).eval)
 

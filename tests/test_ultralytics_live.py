@@ -64,6 +64,23 @@ def test_val_gives_the_official_number_of_what_was_scored(trained, arguments, cl
     assert cli("reproduce", tmp_path / "out/record.json").status == 0
 
 
+def test_val_goes_on_to_lvis_number_where_its_file_is_found(trained, tmp_path):
+    model = trained("detect")
+    data = Path(shutil.copytree(model.data.parent, tmp_path / "data", ignore=shutil.ignore_patterns("*.cache")))
+    truth = json.loads(cb.convert(cb.load(data), tmp_path / "coco")[0].with_name("ground_truth.json").read_text())
+    for each in truth["images"]:
+        each |= {"neg_category_ids": [], "not_exhaustive_category_ids": [1]}
+    for each in truth["categories"]:
+        each |= {"frequency": "f", "name": each["name"].upper() + "_thing"}
+    (data / "annotations").mkdir()
+    (data / "annotations/lvis_v1_val.json").write_text(json.dumps(truth))
+    explanation = cb.val(model.weights, data, {"imgsz": 96, "batch": 8}).explanation
+    steps = steps_of(explanation)
+    assert abs(explanation.remainder) < 1e-9 and explanation.verification.run.benchmark == "lvis"
+    assert steps["unchecked-classes"] + steps["partly-labelled"] > 1e-3 and abs(steps["labels"]) < 1e-9
+    assert explanation.start + sum(step.delta for step in explanation.steps) == pytest.approx(explanation.official)
+
+
 def test_val_takes_our_own_spelling_of_those_arguments(trained, cli):
     model = trained("detect")
     common = ("val", model.weights, model.data, "imgsz=96", "batch=8", "--json")

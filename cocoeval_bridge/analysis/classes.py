@@ -8,7 +8,6 @@ import pandas as pd
 
 from cocoeval_bridge.analysis.at_threshold import AtThreshold
 from cocoeval_bridge.analysis.operating import counts_by
-from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.core.grid import ALL_AREAS, Area
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import Run
@@ -23,8 +22,7 @@ def by_size(run: Run, result: Result, sizes: Sizes | None) -> Result:
     if not sizes:
         return result
     areas = (ALL_AREAS, *(Area(name, *bounds) for name, bounds in sizes.items()))
-    rules = replace(BENCHMARKS[run.benchmark].rules, by_size=True)
-    return evaluate(run, replace(result.grid, areas=areas, max_dets=result.grid.max_dets[-1:]), rules)
+    return evaluate(run, replace(result.grid, areas=areas, max_dets=result.grid.max_dets[-1:]))
 
 
 def class_table(at: AtThreshold, result: Result, sized: Result, conf: float) -> pd.DataFrame:
@@ -35,17 +33,30 @@ def class_table(at: AtThreshold, result: Result, sized: Result, conf: float) -> 
     columns: dict[str, np.ndarray] = {"images": np.bincount(occupied // len(run.images), minlength=len(run.classes))}
     columns |= {name: counts[name].to_numpy() for name in ("objects", "P", "R", "F1")}
     means = {"AP50": Statistic(False, 0.5), "AP75": Statistic(False, 0.75), result.grid.mean_name: Statistic(False)}
-    columns |= {name: result.class_means(each) for name, each in means.items() if each.panel(result.grid)}
+    own = (_like_main(result, False, "all")._replace(iou=each.iou) for each in means.values())
+    columns |= {
+        name: result.class_means(each) for name, each in zip(means, own, strict=True) if each.panel(result.grid)
+    }
     columns |= {f"AP {area.name}": sized.class_means(Statistic(False, area=area.name)) for area in sized.grid.areas[1:]}
     return pd.DataFrame(columns, index=counts.index)
+
+
+def _like_main(result: Result, recall: bool, area: str) -> Statistic:
+    """With the classes averaged as in the benchmark's own number."""
+    main = result.statistics[result.main_name]
+    return Statistic(recall, area=area, counts_empty=main.counts_empty and area == "all", is_weighted=main.is_weighted)
 
 
 def size_table(sized: Result) -> pd.DataFrame:
     """Objects, AP and AR in each size range."""
     assert sized.matches is not None
     rows = [
-        {"from px²": area.low, "to px²": area.high if area.high < ALL_AREAS.high else np.nan, "objects": required.sum()}
-        | {name: sized.mean(Statistic(recall, area=area.name)) for name, recall in (("AP", False), ("AR", True))}
+        {
+            "from px²": max(area.low, 0),
+            "to px²": area.high if area.high < ALL_AREAS.high else np.nan,
+            "objects": required.sum(),
+        }
+        | {name: sized.mean(_like_main(sized, recall, area.name)) for name, recall in (("AP", False), ("AR", True))}
         for area, required in zip(sized.grid.areas, sized.matches.required, strict=True)
     ]
     return pd.DataFrame(rows, index=pd.Index([area.name for area in sized.grid.areas], name="size")).astype(

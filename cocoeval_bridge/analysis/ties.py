@@ -28,7 +28,7 @@ def tie_range(run: Run, result: Result, seed: int) -> TieRange | None:
     label, scores, image = class_of(found.label[ranked]), found.scores[ranked], found.image[ranked]
     tie = np.cumsum((np.diff(label, prepend=-1) != 0) | (np.diff(scores, prepend=np.inf) != 0), dtype=np.int64)
     later_image = (np.diff(tie, prepend=0) == 0) & (np.diff(image, prepend=0) != 0)
-    to_find = np.bincount(class_of(run.objects.label[matches.required[0]]), minlength=len(result.classes))
+    to_find = np.bincount(class_of(run.objects.label[matches.counted[0]]), minlength=len(result.classes))
     outcomes = [(each.true_positive[ranked], each.false_positive[ranked]) for each in map(matches.at, result.grid.iou)]
     movable = np.flatnonzero(np.bincount(tie, later_image)[tie])
 
@@ -42,7 +42,7 @@ def tie_range(run: Run, result: Result, seed: int) -> TieRange | None:
     def ap(orders: Sequence[np.ndarray]) -> float:
         kept = (order[(hit | false)[order]] for order, (hit, false) in zip(orders, outcomes, strict=True))
         values = [
-            ap_of_outcomes(label[rows], scores[rows], hit[rows], to_find, rules, statistic) or 0
+            ap_of_outcomes(label[rows], scores[rows], hit[rows], to_find, rules, statistic, result.curves.weights) or 0
             for rows, (hit, _) in zip(kept, outcomes, strict=True)
         ]
         return float(np.mean(values))

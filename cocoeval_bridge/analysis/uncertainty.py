@@ -15,6 +15,7 @@ from cocoeval_bridge.core.progress import TaskProgress
 from cocoeval_bridge.core.ragged import Floats
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.core.summary import class_mean
 from cocoeval_bridge.engine.replay import Resampler
 
 Interval = tuple[float, float]
@@ -59,19 +60,22 @@ def resample(
 ) -> tuple[dict[str, Spread], list[Spread]]:
     """The spread of each summary number, and of each class's AP."""
     resampler, rng, images = Resampler(run, result), np.random.default_rng(seed), len(run.images)
-    (whole,) = resampler.class_values([np.ones(images, np.int64)])
+    once = [np.ones(images, np.int64)]
+    (whole,) = resampler.class_values(once)
     summary, class_ap = np.zeros((count, len(whole))), np.zeros((count, len(result.classes)))
     with warnings_ignored():  # NumPy warns when a class or a size is absent from a resample
         sides = [rng.permutation(images) % 2 for _ in range(HALVINGS)]
         halves = np.nanmean(resampler.class_values([*sides, *(1 - side for side in sides)]), axis=0)
         bias = (halves - whole) / (np.sqrt(2) - 1)
-        summary_bias, class_bias = np.nan_to_num(np.nanmean(bias, axis=1)), np.nan_to_num(bias[0])
+        summary_bias, class_bias = (
+            np.nan_to_num(class_mean(bias[None], resampler.class_weights(once))[0]),
+            np.nan_to_num(bias[0]),
+        )
         for start in range(0, count, BATCH):
             rows = range(start, min(start + BATCH, count))
-            values = resampler.class_values(
-                [np.bincount(rng.integers(images, size=images), minlength=images) for _ in rows]
-            )
-            summary[rows], class_ap[rows] = np.nanmean(values, axis=2), values[:, 0]
+            draws = [np.bincount(rng.integers(images, size=images), minlength=images) for _ in rows]
+            values = resampler.class_values(draws)
+            summary[rows], class_ap[rows] = class_mean(values, resampler.class_weights(draws)), values[:, 0]
             progress(rows.stop / count)
     estimates = np.array([result.stats[name] for name in resampler.statistics], np.float64)
     by_name = dict(zip(resampler.statistics, map(Spread, estimates, summary.T, summary_bias), strict=True))

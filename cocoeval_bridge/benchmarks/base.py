@@ -7,10 +7,11 @@ import numpy as np
 
 from cocoeval_bridge.core.convention import Convention
 from cocoeval_bridge.core.findings import Findings, Place
-from cocoeval_bridge.core.grid import Grid
+from cocoeval_bridge.core.grid import OWN_SIZE, Grid
 from cocoeval_bridge.core.ragged import Bools
 from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.core.summary import Statistic
+from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.tasks.base import Task
 
 
@@ -18,6 +19,7 @@ class Benchmark(ABC):
     name: str
     rules: Convention  # the engine's knobs for it
     own_mean: tuple[str, str] | None = None  # if not a plain mean over classes with objects: `explain`'s step, and why
+    other_tools: tuple[Convention, ...] = ()  # rules that only its data is scored by, for `explain` to try
 
     def ignored(self, marked: Bools, crowd: Bools, place: Place, findings: Findings) -> Bools:
         """The objects that it ignores, given those that the labels mark with `ignore`."""
@@ -29,7 +31,21 @@ class Benchmark(ABC):
 
     def adopted(self, run: Run, findings: Findings) -> Run:
         """The run as it is to be scored by these rules. `findings` is told what may make the number mislead."""
+        if not self.rules.federated and not TASKS[run.task].needs_points and run.objects.ignore.any():
+            findings.add("ignore-field", f"Objects that the labels mark `ignore` count by {self.rules.tool}'s rules.")
+            run = replace(run, objects=replace(run.objects, ignore=np.zeros(len(run.objects), bool)))
         return replace(run, benchmark=self.name)
+
+    def converted_labels(self, run: Run) -> str | None:
+        """If the labels are this benchmark's in another format: why the number is then not its official one."""
+        return None
+
+    def summary(self, task: Task, grid: Grid) -> dict[str, Statistic]:
+        """`statistics`, and the main number for each size range that the user gave."""
+        named = self.statistics(task, grid)
+        main = next(iter(named.values()))._replace(counts_empty=False)
+        own = [area.name for area in grid.areas if area.name.endswith(OWN_SIZE)]
+        return named | {f"AP{name}": main._replace(area=name) for name in own}
 
     @abstractmethod
     def reference(self, task: Task) -> tuple[str, str]:

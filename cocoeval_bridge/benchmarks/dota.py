@@ -29,7 +29,6 @@ class Dota(Benchmark):
         crowds="difficult",
         cap="none",
         integration="11-point",
-        by_size=False,
     )
     own_mean = "empty-classes", "DOTA counts a class with no object as 0; other tools leave it out."
     _scorer = "DotaEval"
@@ -52,7 +51,7 @@ class Dota(Benchmark):
         return super().adopted(run, findings)
 
     def reference(self, task: Task) -> tuple[str, str]:
-        return f"scorers.dota:{self._scorer}", f"DOTA's matching and {task.reference_change}"
+        return f"scorers.dota:{self._scorer}", f"DOTA's matching, 11 recalls and {task.reference_change}"
 
     def grid(self, task: Task) -> Grid:
         return Grid((THRESHOLD,), (ANY_AREA,), (NO_CAP,), recalls=evenly_spaced(0, 1, 11))

@@ -20,7 +20,7 @@ def val(
     ] = None,
     imgsz: Annotated[int | None, text("The input size.", "N")] = None,
     batch: Annotated[int | None, text("The batch size.", "N")] = None,
-    conf: Annotated[float | None, text("The confidence cut. Default: 0.001.", "X")] = None,
+    conf: Annotated[float | None, text("The confidence cut. Default: Ultralytics' own.", "X")] = None,
     iou: Annotated[float | None, text("The IoU of NMS.", "X")] = None,
     device: Annotated[str | None, text("The model's device.", "DEVICE")] = None,
     out: Annotated[Path | None, text("Keep the predictions, the model's costs and the record here.", "DIR")] = None,

@@ -1,5 +1,6 @@
 """The commands that score one run. Each imports its work when it is called, which keeps --help quick."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +11,7 @@ from cocoeval_bridge.cli.arguments import CandidateName, Given, PredictionsPath,
 from cocoeval_bridge.core.option_values import BORDERS
 from cocoeval_bridge.core.options import Converting, Explaining, Reading, Reporting, Scoring, Verifying
 
+ABOUT_SCORING = ("no-labels", "missing-labels", "converted-labels", "empty-classes", "few-images", "few-objects")
 OtherTool = Annotated[
     str | None, text("The other tool: a convention such as ultralytics@8.3.100, or pycocotools.", "NAME", "--from")
 ]
@@ -77,20 +79,27 @@ def score(
 def convert(
     given: Given,
     gt: TruthPath,
-    out: Annotated[Path, text("Write the COCO files here.", "DIR")],
+    out: Annotated[Path, text("Write the files here.", "DIR")],
     pred: Annotated[
         Path | None, typer.Argument(metavar="[PRED]", help="Results JSON, a folder of txt files, or a run folder.")
     ] = None,
+    to: Annotated[
+        str | None, text("Write only the files for this test server: coco, dota or visdrone.", "NAME")
+    ] = None,
 ) -> None:
-    """Write ground_truth.json, predictions.json and the id maps, for plain pycocotools."""
+    """Write COCO JSON for plain pycocotools, or the predictions for a benchmark's test server."""
     from cocoeval_bridge import api
     from cocoeval_bridge.cli.session import session
     from cocoeval_bridge.report import documents, terminal
 
+    if to:  # a test split has no labels
+        given["accept"] = [*given.get("accept", ()), "no-labels"]
     with session(given) as current:
         with current.progress():
             run = current.load(gt, pred)
-            paths = api.convert(run, out)
+            if to:
+                run = replace(run, findings=tuple(each for each in run.findings if each.code not in ABOUT_SCORING))
+            paths = api.convert(run, out, to)
         current.wrote(out, paths)
         files = {"files": [str(path) for path in paths]}
         current.finish(

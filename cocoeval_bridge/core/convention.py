@@ -10,6 +10,10 @@ Integration = Literal["101-point", "11-point", "all-point", "raw", "trapezoid"] 
 # A line from the curve's last point down to precision 0, which earns area. It ends at recall 1, or 0.01 further on.
 Ramp = Literal["none", "full", "short"]
 
+# Which detections count. The cap is on the best of each image and class, as COCO's; on a trainer's `image_cap` best of
+# each image; or there is none. The last three take their numbers from the grid, and each needs a matching of its own.
+Cap = Literal["class", "image", "none", "best-of-image", "best-of-data-set", "first-of-image"]
+
 
 @dataclass(frozen=True)
 class Convention:
@@ -20,6 +24,12 @@ class Convention:
     is_official: bool = False  # it is the benchmark's own rules, so it must equal the reference to the bit
     is_variant: bool = False  # it is whatever the benchmark's rules are, but for its integration
     tasks: tuple[str, ...] = ()  # those that the tool scores, if not all
+
+    # What is left out before matching
+    federated: bool = False  # a detection whose class was not looked for in its image
+    drops_empty: bool = False  # a shape whose area is 0
+    region_class: str = ""  # whatever lies half inside the objects of this class
+    unscored_classes: tuple[str, ...] = ()  # the objects of these
 
     # Overlap
     float32: bool = False  # overlaps, thresholds and scores are in single precision
@@ -41,7 +51,9 @@ class Convention:
     # or counted as an ordinary object.
     crowds: Literal["region", "difficult", "dropped", "counted"] = "region"
     counts_ignored: bool = False  # an ignored object, such as a person with no labelled point, has to be found too
-    cap: Literal["class", "image", "none"] = "class"  # on the detections of an image and class, of an image, or none
+    counts_crowds: bool = False  # in recall's denominator, though no detection can find one
+    excuses_partly_labelled: bool = False  # an unmatched detection is not false where its class is not fully labelled
+    cap: Cap = "class"
     class_caps: tuple[int, ...] | None = None  # its own in place of the grid's; its AP, and no other, is at the first
     image_cap: int = 300
     cap_grows: bool = False  # the cap on an image rises to the largest number of objects in any image
@@ -63,9 +75,24 @@ class Convention:
         return not self.tasks or task in self.tasks
 
     def on_grid(self, grid: Grid) -> Grid:
-        """`grid` with its own caps and size ranges. A cap on each image is no part of a grid."""
-        caps = (self.class_caps or grid.max_dets) if self.cap == "class" else (NO_CAP,)
+        """`grid` with its own caps and size ranges. A trainer's cap on each image is no part of a grid."""
+        caps = (NO_CAP,) if self.cap in ("image", "none") else self.class_caps or grid.max_dets
         return replace(grid, max_dets=caps, areas=grid.areas if self.by_size else grid.areas[:1])
+
+    @property
+    def caps_across_groups(self) -> bool:
+        """Its grid's caps are not on each image and class alone."""
+        return self.cap not in ("class", "image", "none")
+
+    def cap_words(self, grid: Grid) -> str:
+        """As in "it keeps ..."."""
+        count = f"{self.image_cap if self.cap == 'image' else self.on_grid(grid).max_dets[-1]:,}"
+        return {
+            "class": f"the best {count} detections of each image and class",
+            "best-of-data-set": f"the best {count} detections of each class over all images",
+            "first-of-image": f"the first {count} rows of each image",
+            "none": "every detection",
+        }.get(self.cap, f"the best {count} detections of each image")
 
     @property
     def is_of_benchmark(self) -> bool:

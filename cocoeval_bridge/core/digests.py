@@ -34,7 +34,9 @@ def run_digest(run: Run) -> str:
         run.benchmark,
         run.images.ids,
         run.images.sizes,
+        run.images.checks,
         run.classes.ids,
+        run.classes.names,  # VisDrone's rules go by them
         run.sigmas,
         run.source.result_boxes,
     )
@@ -53,6 +55,7 @@ def image_digests(run: Run, shapes: Shapes) -> Iterator[str]:
         np.ascontiguousarray(table, "<f8"),
         offsets_of(np.bincount(shapes.image, minlength=len(run.images))).tolist(),
     )
-    for size, start, stop in zip(run.images.sizes.tolist(), cuts, cuts[1:], strict=False):
+    checks = run.images.checks if shapes is run.objects else ()
+    for image, (size, start, stop) in enumerate(zip(run.images.sizes.tolist(), cuts, cuts[1:], strict=False)):
         masks = shapes.masks and [shapes.masks.source[row] for row in order[start:stop].tolist()]
-        yield digest(size, table[start:stop].tobytes(), masks)
+        yield digest(size, table[start:stop].tobytes(), masks, *checks[image : image + 1])

@@ -15,9 +15,9 @@ Severity = Literal["repaired", "note", "refused"]
 
 REPAIRS = (
     "annotation-id-zero", "annotation-ids", "box-as-corners", "box-format", "boxes-from-shapes", "category-map",
-    "degenerate-polygon", "duplicate-label", "empty-results", "extra-model-classes", "field-types", "id-types",
-    "image-join", "image-size", "missing-field", "missing-info", "polygon-as-box", "score-second", "split-chosen",
-    "stale-path", "two-value-points", "unusable-area", "wrapped-results",
+    "degenerate-polygon", "duplicate-label", "empty-results", "extra-images", "extra-model-classes", "field-types",
+    "id-types", "image-join", "image-size", "missing-field", "missing-info", "polygon-as-box", "score-second",
+    "split-chosen", "stale-path", "two-value-points", "unusable-area", "wrapped-results",
 )  # fmt: skip
 REFUSALS = (
     "ambiguous-box-format", "ambiguous-category-map", "ambiguous-dataset", "ambiguous-image", "ambiguous-score-column",
@@ -51,10 +51,10 @@ ACCEPTABLE = {
 # After the refusals, what matters most to someone about to publish the number. Notes that were overruled come first,
 # and repairs stand between these two lists.
 WEIGHTY_NOTES = (
-    "converted-labels", "patches", "empty-classes", "train-is-val", "train-val-overlap", "little-overlap",
-    "partial-coverage", "missing-labels", "confidence-floor", "zeroed-keypoints", "cap-cuts-matches", "ignore-class",
-    "ignore-field", "undetected-classes", "orphan-labels", "linked-labels", "default-sigmas", "trainer-skips",
-    "check-incomplete",
+    "converted-labels", "image-cap", "row-order", "patches", "empty-classes", "train-is-val", "train-val-overlap",
+    "little-overlap", "partial-coverage", "missing-labels", "confidence-floor", "zeroed-keypoints", "cap-cuts-matches",
+    "ignore-class", "ignore-field", "undetected-classes", "orphan-labels", "linked-labels", "default-sigmas",
+    "trainer-skips", "check-incomplete",
 )  # fmt: skip
 LIGHT_NOTES = (
     "few-images", "few-objects", "difficult-objects", "bbox-sizes-differ", "degenerate-detections", "class-imbalance",

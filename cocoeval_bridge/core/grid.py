@@ -32,6 +32,7 @@ COCO_AREAS = (ALL_AREAS, Area("small", 0, 32**2), Area("medium", 32**2, 96**2), 
 COCO_IOUS = evenly_spaced(0.5, 0.95, 10)
 COCO_RECALLS = evenly_spaced(0, 1, 101)
 COCO_CAPS = (1, 10, 100)
+OWN_SIZE = "px"  # ends the name of a range that the user gave, so that AP50-95px is not taken for AP50-95
 Panel = tuple[int, int]  # one size range at one cap: an index of Grid.areas and one of Grid.max_dets
 
 

@@ -11,6 +11,7 @@ from cocoeval_bridge.core.file_names import without_dots
 from cocoeval_bridge.core.findings import ACCEPTABLE, refusal
 
 MAX_GRID_STEPS = 200
+MAX_BORDERS = 19
 TRUE_WORDS, FALSE_WORDS = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 
 
@@ -89,9 +90,9 @@ def _numbers(value: Any, low: float, high: float, whole: bool = False) -> tuple[
     return numbers
 
 
-def _steps(value: Any, low: float, high: float, whole: bool = False) -> tuple[float, ...]:
+def _steps(value: Any, low: float, high: float, whole: bool = False, most: int = MAX_GRID_STEPS) -> tuple[float, ...]:
     steps = tuple(sorted(set(_numbers(value, low, high, whole))))
-    if len(steps) > MAX_GRID_STEPS:
+    if len(steps) > most:
         raise ValueError
     return steps
 
@@ -128,6 +129,8 @@ CAPS = Parser(lambda value: _steps(value, 1, 2**31 - 2, True), "positive whole n
 THRESHOLDS = Parser(
     lambda value: _steps(value, 0, 1), f"up to {MAX_GRID_STEPS} thresholds from 0 to 1, such as 0.5,0.75"
 )
-BORDERS = Parser(lambda value: _steps(value, 1e-3, 1e5), "borders in pixels, such as 16,32,96")
+BORDERS = Parser(
+    lambda value: _steps(value, 1e-3, 1e5, most=MAX_BORDERS), f"up to {MAX_BORDERS} borders in pixels, such as 16,32,96"
+)
 CODES = Parser(_codes, one_of(ACCEPTABLE).wanted)
 CLAIMS = Parser(claims_in, "claims such as AP=37.3,AP50=52.6")

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypedDict, cast, get_arg
 from cocoeval_bridge.core.boxes import BoxFormat
 from cocoeval_bridge.core.findings import InputError, finding
 from cocoeval_bridge.core.option_values import (
+    BORDERS,
     CAPS,
     CLAIMS,
     CLASSES,
@@ -31,7 +32,7 @@ from cocoeval_bridge.core.option_values import (
 )
 
 TaskName = Literal["bbox", "segm", "keypoints", "obb"]
-BenchmarkName = Literal["coco", "dota", "dota-1.5"]
+BenchmarkName = Literal["coco", "lvis", "lvis-fixed", "dota", "dota-1.5", "visdrone"]
 CategoryIds = Literal["zero-based", "one-based", "coco91", "as-written", "after-root"]
 ImageIds = Literal["id", "name"]
 ScoreColumn = Literal["last", "second"]
@@ -125,7 +126,9 @@ class Reading(Selecting, total=False):
 class Engine(TypedDict, total=False):
     max_dets: Annotated[
         Sequence[int] | int | None,
-        Option(None, "LIST", "Caps on detections for each image and class. Default: 1,10,100.", CAPS),
+        Option(
+            None, "LIST", "Caps on detections. Default: the benchmark's; for COCO 1,10,100 an image and class.", CAPS
+        ),
     ]
     device: Annotated[str, Option("cpu", "DEVICE", "The engine's torch device. Default: cpu.", TEXT)]
 
@@ -134,6 +137,15 @@ class Thresholds(TypedDict, total=False):
     iou: Annotated[
         Sequence[float] | float | None,
         Option(None, "LIST", "IoU thresholds. Default: 0.50 to 0.95 in steps of 0.05.", THRESHOLDS),
+    ]
+
+
+class Sizing(TypedDict, total=False):
+    sizes: Annotated[
+        Sequence[float] | float | None,
+        Option(
+            None, "LIST", "Also give AP for size ranges with these borders in pixels a side, such as 8,16,32.", BORDERS
+        ),
     ]
 
 
@@ -196,7 +208,7 @@ class Shared(Official, Pooling):
     """What both loading and scoring take. A run that was loaded with them is scored so."""
 
 
-class Scoring(Engine, Thresholds, Rules, Shared): ...
+class Scoring(Engine, Thresholds, Sizing, Rules, Shared): ...
 
 
 class Checking(Scoring, Reference, Function, total=False):

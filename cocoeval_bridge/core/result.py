@@ -29,6 +29,7 @@ class Curves(NamedTuple):
     recall: Floats  # [IoU, class, area, cap]
     scores: Floats  # [IoU, recall, class, area, cap]
     integral: Floats | None = None  # [IoU, class, area, cap], AP where it is not the mean of `precision`
+    weights: Floats | None = None  # [class], how many images hold it, where the mean is weighted by that
 
     def for_classes(self, labels: Ints) -> "Curves":
         """The same arrays with `labels` (rising, and all of its own among them) along the class axis."""
@@ -37,7 +38,8 @@ class Curves(NamedTuple):
         places = np.searchsorted(labels, self.labels)
         precision, recall, scores = (_spread(array, places, len(labels)) for array in self[1:4])
         integral = None if self.integral is None else _spread(self.integral, places, len(labels))
-        return Curves(labels, precision, recall, scores, integral)
+        weights = None if self.weights is None else np.bincount(places, self.weights, len(labels)).astype(float)
+        return Curves(labels, precision, recall, scores, integral, weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +55,7 @@ class Result:
     matches: "Matches | None" = None  # from the engine only
     operating_point: Mapping[str, Floats] = field(default_factory=dict)  # a trainer's P, R and F1 by class
     list_findings: Callable[[], Iterable[Finding]] = tuple
+    frequencies: Sequence[str] = ()  # as `Classes.frequencies`
 
     def __repr__(self) -> str:
         return f"Result({self.task}, {self.convention}, {self.main_name}={self.main})"
@@ -135,7 +138,9 @@ class Result:
         curves, panels = self.curves, self.grid.panels
         arrays = (curves.precision if curves.integral is None else curves.integral, curves.recall)
         precision, recall = (each.reshape(*each.shape[:-2], len(panels)) for each in arrays)
-        return Summariser(self.grid, panels, precision, recall, len(self.classes) - len(curves.labels))
+        frequencies = [self.frequencies[label] for label in curves.labels.tolist()] if self.frequencies else ()
+        absent = len(self.classes) - len(curves.labels)
+        return Summariser(self.grid, panels, precision, recall, absent, curves.weights, frequencies)
 
 
 def _spread(array: Floats, places: Ints, count: int, blank: float = -1) -> Floats:

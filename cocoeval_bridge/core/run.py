@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,17 @@ UNSTATED: Any = np.zeros(0)  # stands for a column that has its default in every
 _Rows = TypeVar("_Rows", bound="Shapes")
 
 
+def _items(values: Sequence[Any], index: Ints) -> list[Any]:
+    return [values[row] for row in index.tolist()] if values else []
+
+
+class ImageChecks(NamedTuple):
+    """LVIS looks for only some classes in each image: those that have objects there, and the `absent`."""
+
+    absent: Sequence[int]  # category ids
+    partly_labelled: Sequence[int]  # not all their objects have a label
+
+
 @dataclass(frozen=True)
 class Images:
     """In rising id order, which is the order in which COCOeval breaks score ties."""
@@ -31,13 +42,14 @@ class Images:
     names: Sequence[str]  # file names, with as much of the folder as tells them apart
     sizes: Ints  # [I, 2], width and height after EXIF rotation; 0 where a COCO file gives none
     folder: Path | None = None  # what `names` are relative to, where that is known
+    checks: Sequence[ImageChecks] = ()  # for each image, if the labels are LVIS'
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def take(self, index: Ints) -> "Images":
-        rows = index.tolist()
-        return Images([self.ids[i] for i in rows], [self.names[i] for i in rows], self.sizes[index], self.folder)
+        ids, names, checks = (_items(each, index) for each in (self.ids, self.names, self.checks))
+        return Images(ids, names, self.sizes[index], self.folder, checks)
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,7 @@ class Classes:
 
     ids: Sequence[int]
     names: Sequence[str]
+    frequencies: Sequence[str] = ()  # LVIS' groups: r, c or f for rare, common and frequent
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -133,6 +146,7 @@ class LabelFormat:
     only_oriented: bool = False
     is_pycocotools_own: bool = False  # plain pycocotools can open the user's file itself
     is_ultralytics_own: bool = False  # Ultralytics can validate on it
+    is_described_by_name: bool = False  # a sentence need not say what it has of crowds and areas
 
 
 COCO_JSON = LabelFormat("COCO JSON", has_ids=True, has_areas=True, crowd_noun="crowd", is_pycocotools_own=True)
@@ -151,6 +165,7 @@ class Source:
     methods: Sequence[str] = ()  # those of the remarks that belong in a paper's methods section
     category_map: Mapping[int, int] = field(default_factory=dict)  # a prediction's id as written -> category id
     result_boxes: ResultBoxes = "none"
+    has_final_order: bool = False  # the predictions are in a benchmark's own files, whose order of rows it goes by
     options: Mapping[str, object] = field(default_factory=dict)  # the reading options, defaults included
 
     @property
@@ -205,8 +220,9 @@ class Run:
 
     def with_classes(self, kept: Ints) -> "Run":
         """Only the classes in `kept` (rising), with their rows."""
-        rows = kept.tolist()
-        classes = Classes([self.classes.ids[row] for row in rows], [self.classes.names[row] for row in rows])
+        classes = Classes(
+            *(_items(each, kept) for each in (self.classes.ids, self.classes.names, self.classes.frequencies))
+        )
         return replace(self._renumbered("label", kept, len(self.classes)), classes=classes)
 
     def on_images(self, kept: Ints) -> "Run":

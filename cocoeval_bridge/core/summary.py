@@ -21,6 +21,8 @@ class Statistic(NamedTuple):
     area: str = "all"
     cap: int | None = None  # None: the largest
     counts_empty: bool = False  # a class with nothing to find counts in the mean, as 0
+    is_weighted: bool = False  # each class by the number of images that hold it
+    frequency: str | None = None  # only the classes of this one of LVIS' groups
 
     def panel(self, grid: Grid) -> Panel | None:
         """Its size range and cap; None if the grid lacks either, or its threshold."""
@@ -39,12 +41,16 @@ class Summariser:
     precision: Floats  # [IoU, recall, class, panel]; or without the recall axis, each curve's AP
     recall: Floats  # [IoU, class, panel]
     absent_classes: int = 0  # those with nothing to find that the arrays have no place for
+    weights: Floats | None = None  # [class]
+    frequencies: Sequence[str] = ()  # [class]
 
     def overall(self, statistic: Statistic) -> float | None:
         """One flat mean over all that is defined, which is how COCOeval rounds."""
         values = self._values(statistic)
         if statistic.counts_empty and (values > -1).any():
             return float(np.nansum(self.by_class(statistic)) / (values.shape[-1] + self.absent_classes))
+        if statistic.is_weighted and (values > -1).any():
+            return float(class_mean(self.by_class(statistic), self.weights))
         return defined_mean(values)
 
     def by_class(self, statistic: Statistic) -> Floats:
@@ -60,7 +66,17 @@ class Summariser:
             return np.full((1, self.recall.shape[1]), -1.0)
         threshold = slice(None) if statistic.iou is None else self.grid.iou_index(statistic.iou)
         values = self.recall if statistic.recall else self.precision
-        return np.atleast_2d(values[threshold][..., self.panels.index(panel)])
+        values = np.atleast_2d(values[threshold][..., self.panels.index(panel)])
+        if statistic.frequency:
+            return np.where(np.array(self.frequencies, str) == statistic.frequency, values, -1)
+        return values
+
+
+def class_mean(values: Floats, weights: Floats | None) -> Floats:
+    """Along the last axis, passing over NaN."""
+    if weights is None:
+        return np.nanmean(values, axis=-1)
+    return np.nansum(values * weights, axis=-1) / (~np.isnan(values) * weights).sum(axis=-1)
 
 
 def defined_mean(values: Floats) -> float | None:

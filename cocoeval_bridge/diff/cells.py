@@ -103,6 +103,12 @@ def compare_arrays(official: Result, other: Result, atol: float = 0.0) -> Diff:
         "score": (own.scores, theirs.scores),
     }
     compared = official.recall.size * (2 * own.precision.shape[1] + 1)
+    if own.integral is not None and theirs.integral is not None:
+        pairs["AP"] = (own.integral[:, None], theirs.integral[:, None])
+        compared += official.recall.size
+    if own.weights is not None and theirs.weights is not None:
+        pairs["class weight"] = (own.weights.reshape(1, 1, -1, 1, 1), theirs.weights.reshape(1, 1, -1, 1, 1))
+        compared += len(official.classes)
     gaps = {name: _gaps(*pair) for name, pair in pairs.items() if not np.array_equal(*pair)}
     found: dict[tuple[int, ...], Disagreement] = {}
     for name, apart in gaps.items():
@@ -112,7 +118,7 @@ def compare_arrays(official: Result, other: Result, atol: float = 0.0) -> Diff:
             quantity, values = name, [each[threshold, sample, place, area, cap] for each in pairs[name]]
             if name == "precision" and official.ap[cell] != other.ap[cell]:
                 quantity, values = "AP", [official.ap[cell], other.ap[cell]]
-            elif name != "recall":
+            elif name in ("precision", "score"):
                 quantity = f"{name} at recall {official.grid.recalls[sample]:.2f}"
             found.setdefault(cell, _at(official, cell, quantity, *values)._replace(is_of_scores=name == "score"))
     differing = sum(int((apart > atol).sum()) for apart in gaps.values())

@@ -27,7 +27,7 @@ class Outcomes:
     class_starts: Tensor  # [classes + 1]
     scores: Tensor  # [R]
     rank: Tensor  # [R], place within its group
-    inside: Tensor  # bool [areas, R], the detection's own size is in range
+    inside: Tensor  # bool [areas, R], unmatched it is false: its own size is in range, and nothing else excuses it
     matched: Tensor  # [words, R], the lanes in which it took an object
     hit: Tensor  # [words, R], the lanes in which that object had to be found: it is a true positive
 
@@ -41,10 +41,15 @@ class ScoredBlock(NamedTuple):
     pair_lanes: Tensor  # [words, P]
 
 
-def required_objects(run: RunTensors, grid: Grid, convention: Convention) -> Tensor:
-    """bool [areas, objects]: which objects have to be found in each size range."""
-    ignored = run.crowd if convention.counts_ignored else run.crowd | run.ignore
-    return _in_ranges(run.objects.area, grid) & ~ignored
+def required_objects(run: RunTensors, grid: Grid, convention: Convention, kept: Tensor | None) -> tuple[Tensor, Tensor]:
+    """bool [areas, objects]: which of the `kept` have to be found in each size range; and which count in recall."""
+    counted = _in_ranges(run.objects.area, grid)
+    if kept is not None:
+        counted &= kept
+    if not convention.counts_ignored:
+        counted &= ~run.ignore
+    required = counted & ~run.crowd
+    return required, counted if convention.counts_crowds else required
 
 
 def totals_by_class(label: Tensor, weights: Tensor, class_count: int) -> Tensor:
@@ -66,6 +71,8 @@ def score_block(
     ranked, pair_place = take(block.detections, slots), take(inverse(slots), pairs.slot)
     matched, hit = detection_lanes(won, pair_place, take(required, pairs.object), len(slots))
     inside = _in_ranges(take(run.detections.area, ranked), grid)
+    if block.is_never_false is not None:
+        inside &= ~take(block.is_never_false, slots)
     outcomes = Outcomes(block.classes, block.class_starts, scores, take(block.rank, slots), inside, matched, hit)
     return ScoredBlock(
         outcomes, ranked, take(ranked, pair_place), take(block.objects, pairs.object), pairs.overlap, won

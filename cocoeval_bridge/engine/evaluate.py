@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -23,6 +24,7 @@ from cocoeval_bridge.engine.operating_point import trainer_operating_point
 from cocoeval_bridge.engine.overlaps import pairs_in_rounds
 from cocoeval_bridge.engine.primitives import offsets_of, take
 from cocoeval_bridge.engine.ranking import Ranking
+from cocoeval_bridge.engine.selection import Selection, group_keys, select
 from cocoeval_bridge.engine.tensors import RunTensors
 from cocoeval_bridge.engine.threads import engine_work, side_by_side
 
@@ -46,10 +48,46 @@ def evaluate_tensors(run: RunTensors, grid: Grid, convention: Convention, patien
     grid = replace(grid, recalls=INTEGRATION_RULES[convention.integration].recalls or grid.recalls)
     if convention.crowds == "counted":
         run = replace(run, crowd=torch.zeros_like(run.crowd))
-    names, required = grid.class_names(run.classes), required_objects(run, grid, convention)
-    to_find = totals_by_class(grid.class_of(run.objects.label), required, len(names))
+    selection = select(run, convention)
+    caps = [(cap,) for cap in grid.max_dets] if convention.caps_across_groups else [grid.max_dets]
+    parts = [
+        _scored(run, replace(grid, max_dets=each), convention, selection.within(each[-1]), patient) for each in caps
+    ]
+    curves, matches, operating_point = _side_by_cap([part[0] for part in parts]), *parts[-1][1:]
+    if len(parts) > 1:
+        assert selection.detections is not None and selection.places is not None
+        places = _as_numpy([selection.places])[np.searchsorted(_as_numpy([selection.detections]), matches.ranked)]
+        matches = replace(matches, grid=grid, rank=places)
+
+    benchmark = run.benchmark if convention.is_of_benchmark else BENCHMARKS[DEFAULT_BENCHMARK]
+    statistics = benchmark.summary(run.task, grid)
+    if convention.class_caps:
+        statistics["AP"] = statistics["AP"]._replace(cap=convention.class_caps[0])
+    if any(each.is_weighted for each in statistics.values()):
+        curves = curves._replace(weights=_images_by_class(run, selection)[curves.labels])
+    names = grid.class_names(run.classes)
+    return Result(
+        run.task.name,
+        names,
+        grid,
+        statistics,
+        curves,
+        convention.name,
+        matches,
+        operating_point,
+        tuple,
+        run.frequencies,
+    )
+
+
+def _scored(
+    run: RunTensors, grid: Grid, convention: Convention, selection: Selection, patient: bool
+) -> tuple[Curves, Matches, dict[str, Floats]]:
+    """One matching of the selection, and a trainer's P, R and F1 if the convention has them."""
+    required, counted = required_objects(run, grid, convention, selection.objects)
+    to_find = totals_by_class(grid.class_of(run.objects.label), counted, len(grid.class_names(run.classes)))
     accumulator = Accumulator(to_find, grid, grid.panels, convention)
-    ranking, required_lanes = Ranking(run, grid, convention), Lanes.of(grid).of_areas(required)
+    ranking, required_lanes = Ranking(run, grid, convention, selection), Lanes.of(grid).of_areas(required)
 
     def score(classes: slice) -> ScoredBlock:
         block = score_block(run, ranking.block(classes), grid, convention, required_lanes, patient)
@@ -57,7 +95,7 @@ def evaluate_tensors(run: RunTensors, grid: Grid, convention: Convention, patien
         return block
 
     blocks = side_by_side(score, ranking.class_ranges, required.device)
-    matches, operating_point = _matches(blocks, required, grid, len(run.scores)), {}
+    matches, operating_point = _matches(blocks, required, counted, grid, len(run.scores)), {}
     if convention.operating_point:
         scores = _as_numpy([block.outcomes.scores for block in blocks])
         starts = offsets_of(torch.cat([block.outcomes.class_starts.diff() for block in blocks]))
@@ -65,20 +103,20 @@ def evaluate_tensors(run: RunTensors, grid: Grid, convention: Convention, patien
         operating_point = trainer_operating_point(
             matches, scores, _as_numpy([starts]), of_all_sizes, convention.smooths_f1
         )
-    benchmark = run.benchmark if convention.is_of_benchmark else BENCHMARKS[DEFAULT_BENCHMARK]
-    statistics = benchmark.statistics(run.task, grid)
-    if convention.class_caps:
-        statistics["AP"] = statistics["AP"]._replace(cap=convention.class_caps[0])
-    return Result(
-        task=run.task.name,
-        classes=names,
-        grid=grid,
-        statistics=statistics,
-        curves=_curves(accumulator.finish(), grid),
-        convention=convention.name,
-        matches=matches,
-        operating_point=operating_point,
-    )
+    return _curves(accumulator.finish(), grid), matches, operating_point
+
+
+def _side_by_cap(parts: Sequence[Curves]) -> Curves:
+    if len(parts) == 1:
+        return parts[0]
+    arrays = zip(*(part[1:5] for part in parts), strict=True)
+    return Curves(parts[0].labels, *(None if each[0] is None else np.concatenate(each, axis=-1) for each in arrays))  # type: ignore[arg-type]
+
+
+def _images_by_class(run: RunTensors, selection: Selection) -> Floats:
+    keys = group_keys(run, run.objects.image, run.objects.label)
+    keys = (keys if selection.objects is None else keys[selection.objects]).unique()
+    return _as_numpy([torch.bincount(keys % len(run.classes), minlength=len(run.classes)).double()])
 
 
 @engine_work()
@@ -88,7 +126,7 @@ def visit_overlaps(run: Run, lowest: float, visit: Callable[[Ints, Ints, Floats]
     It may be called several times, to bound memory; all pairs of one detection come together.
     """
     tensors = RunTensors.of(run.as_one_class())
-    ranking = Ranking(tensors, Grid(max_dets=(NO_CAP,)), COCO)
+    ranking = Ranking(tensors, Grid(max_dets=(NO_CAP,)), COCO, Selection())
     for block in map(ranking.block, ranking.class_ranges):
         for pairs in pairs_in_rounds(tensors, block, COCO, [lowest]):
             rows = take(block.detections, pairs.slot), take(block.objects, pairs.object), pairs.overlap
@@ -104,7 +142,9 @@ def _curves(arrays: Arrays, grid: Grid) -> Curves:
     return Curves(_as_numpy([arrays.labels]), precision, recall, scores, integral)
 
 
-def _matches(blocks: Sequence[ScoredBlock], required: Tensor, grid: Grid, detection_count: int) -> Matches:
+def _matches(
+    blocks: Sequence[ScoredBlock], required: Tensor, counted: Tensor, grid: Grid, detection_count: int
+) -> Matches:
     return Matches(
         grid=grid,
         detection_count=detection_count,
@@ -112,6 +152,7 @@ def _matches(blocks: Sequence[ScoredBlock], required: Tensor, grid: Grid, detect
         rank=_as_numpy([block.outcomes.rank for block in blocks]),
         inside=_as_numpy([block.outcomes.inside for block in blocks]),
         required=_as_numpy([required]),
+        counted=_as_numpy([counted]),
         pair_detection=_as_numpy([block.pair_detection for block in blocks]),
         pair_object=_as_numpy([block.pair_object for block in blocks]),
         pair_overlap=_as_numpy([block.pair_overlap for block in blocks]),

@@ -64,10 +64,16 @@ def exact_area(points: Points, to_find: Tensor) -> Tensor:
 
     Recall rises by 1 / `to_find` at each true positive, so that is the sum of the envelope there, over `to_find`.
     """
-    # Precision is at most 1, so lowering each curve by 2 more than the one before lets one running maximum serve all.
-    best = (points.precision - 2 * points.curve).flip(0).cummax(0).indices
-    envelope = take(points.precision.flip(0), best).flip(0) * points.is_hit
-    return envelope.new_zeros(len(to_find)).index_add_(0, points.curve, envelope) / to_find
+    # As ranks the precisions are whole numbers. Lowering each curve's below those of the one before then lets one
+    # running maximum serve all curves, with no rounding.
+    levels, rank = torch.unique(points.precision, return_inverse=True)
+    lowered = points.curve * len(levels)
+    envelope = take(levels, (rank - lowered).flip(0).cummax(0).values.flip(0) + lowered) * points.is_hit
+    # A GPU adds in no fixed order, which would change the last bit.
+    sums = torch.zeros(len(to_find), dtype=envelope.dtype, device="cpu").index_add_(
+        0, points.curve.cpu(), envelope.cpu()
+    )
+    return sums.to(to_find.device) / to_find
 
 
 def trapezoid_area(curves: Sampled, ramp: Ramp) -> Tensor:

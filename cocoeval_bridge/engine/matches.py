@@ -27,9 +27,10 @@ class Matches:
     grid: Grid
     detection_count: int
     ranked: Ints  # the rows of the run's detections by class, then by falling score; also those beyond a group's cap
-    rank: Ints  # [ranked], place among the detections of the same image and class
-    inside: Bools  # [areas, ranked], the detection's own size is in range
+    rank: Ints  # [ranked], place among the detections that the caps are on: for COCO, those of an image and class
+    inside: Bools  # [areas, ranked], unmatched, the detection would be false
     required: Bools  # [areas, objects], the object has to be found
+    counted: Bools  # [areas, objects], it counts in recall's denominator; but for VisDrone's crowds, the same
     pair_detection: Ints  # [pairs], rows of the pairs that are a match at some threshold and size range
     pair_object: Ints
     pair_overlap: Floats

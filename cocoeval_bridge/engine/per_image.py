@@ -25,6 +25,7 @@ from cocoeval_bridge.engine.tensors import RunTensors, ShapeTensors, usable_devi
 from cocoeval_bridge.engine.threads import engine_work
 from cocoeval_bridge.tasks import BOXES, TASKS
 from cocoeval_bridge.tasks.base import Task
+from cocoeval_bridge.tasks.oriented import FULL_TURN
 
 PerImage = Sequence[Mapping[str, Any]]
 
@@ -68,6 +69,8 @@ class Columns:
         is_rectangle = task.is_polygon and given is not None and np.shape(given)[1:] == (RECTANGLE_VALUES,)
         width = RECTANGLE_VALUES if is_rectangle else CORNER_VALUES if task.is_polygon else 4
         boxes = column("boxes", torch.float64, width=width).view(-1, width)
+        if is_rectangle and bool((boxes[:, 4].abs() > FULL_TURN).any()):
+            raise ValueError(f"An angle in {side} looks like degrees. Give it in radians")
         return cls(
             torch.tensor(counts, dtype=torch.int64, device=device),
             corners_of_rectangles(boxes, torch).flatten(1) if is_rectangle else boxes,

@@ -8,6 +8,7 @@ from torch import Tensor
 from cocoeval_bridge.core.convention import Convention
 from cocoeval_bridge.core.grid import Grid
 from cocoeval_bridge.engine.primitives import batches, owners_at, stretches, take, where_true
+from cocoeval_bridge.engine.selection import Selection, group_keys
 from cocoeval_bridge.engine.sorting import falling_order, stable_sort
 from cocoeval_bridge.engine.tensors import RunTensors, ShapeTensors
 from cocoeval_bridge.engine.threads import thread_count
@@ -31,6 +32,7 @@ class Block:
     object_group: Tensor  # [objects]; only groups with an object are numbered, since no other can hold a match
     group_start: Tensor  # [groups], the first slot
     group_size: Tensor  # [groups], its detections within the largest cap
+    is_never_false: Tensor | None = None  # bool [slots]: its class is only partly labelled on its image
 
 
 class Ranking:
@@ -39,20 +41,20 @@ class Ranking:
     The cheap sort into groups is done here for all. Sorting by score is left to `block`, so that threads share it.
     """
 
-    def __init__(self, run: RunTensors, grid: Grid, convention: Convention) -> None:
+    def __init__(self, run: RunTensors, grid: Grid, convention: Convention, selection: Selection) -> None:
         self._scores = scores = run.scores.float().double() if convention.float32 else run.scores
         self._cap = grid.max_dets[-1]
-        kept_objects = where_true(~run.crowd) if convention.crowds == "dropped" else None
-        kept_detections = _within_image_cap(run, scores, convention) if convention.cap == "image" else None
+        self._run, self._partly_labelled = run, selection.partly_labelled
+        kept_objects = None if selection.objects is None else where_true(selection.objects)
         self._object_keys, self._objects = _by_group(run, run.objects, kept_objects, grid)
-        self._keys, self._detections = _by_group(run, run.detections, kept_detections, grid)
+        self._keys, self._detections = _by_group(run, run.detections, selection.detections, grid)
 
         # A group's key is class * images + image, so each class begins at a multiple of the number of images.
         first_keys = torch.arange(len(grid.class_names(run.classes)) + 1, device=scores.device) * run.image_count
         self._class_starts = torch.searchsorted(self._keys, first_keys)
         self._slot_cuts = self._class_starts.tolist()
         self._object_cuts = torch.searchsorted(self._object_keys, first_keys).tolist()
-        share = len(scores) // thread_count(scores.device) + 1
+        share = len(self._keys) // thread_count(scores.device) + 1
         self.class_ranges = list(batches(self._class_starts.diff(), min(max(share, SMALLEST_BLOCK), LARGEST_BLOCK)))
 
     def block(self, classes: slice) -> Block:
@@ -62,8 +64,8 @@ class Ranking:
         keys, rows = self._keys[slots], self._detections[slots]
         group, rank = stretches(keys)
         scores, order = falling_order(group, len(group), take(self._scores, rows))
-        group_keys, object_group = torch.unique_consecutive(self._object_keys[objects], return_inverse=True)
-        start = torch.searchsorted(keys, group_keys)
+        occupied, object_group = torch.unique_consecutive(self._object_keys[objects], return_inverse=True)
+        start = torch.searchsorted(keys, occupied)
         return Block(
             classes=classes,
             class_starts=self._class_starts[classes.start : classes.stop + 1] - slots.start,
@@ -73,8 +75,15 @@ class Ranking:
             objects=self._objects[objects],
             object_group=object_group,
             group_start=start,
-            group_size=(torch.searchsorted(keys, group_keys, right=True) - start).clamp_(max=self._cap),
+            group_size=(torch.searchsorted(keys, occupied, right=True) - start).clamp_(max=self._cap),
+            is_never_false=self._are_partly_labelled(rows),  # alike throughout a group, so `order` does not matter
         )
+
+    def _are_partly_labelled(self, rows: Tensor) -> Tensor | None:
+        if self._partly_labelled is None:
+            return None
+        image, label = (take(each, rows) for each in (self._run.detections.image, self._run.detections.label))
+        return take(self._partly_labelled, group_keys(self._run, image, label))
 
 
 def curve_order(run: RunTensors, block: Block, convention: Convention) -> tuple[Tensor, Tensor]:
@@ -98,15 +107,3 @@ def _by_group(run: RunTensors, side: ShapeTensors, kept: Tensor | None, grid: Gr
     else:
         keys, order = stable_sort(image.add(label, alpha=run.image_count), class_count * run.image_count)
     return keys, order if kept is None else take(kept, order)
-
-
-def _within_image_cap(run: RunTensors, scores: Tensor, convention: Convention) -> Tensor | None:
-    """The rows, rising, that a cap on each image's detections keeps; or None for all."""
-    cap = convention.image_cap
-    if convention.cap_grows and len(run.crowd):
-        cap = max(cap, int(torch.bincount(run.objects.image[~run.crowd], minlength=1).max()))
-    if int(torch.bincount(run.detections.image, minlength=1).max()) <= cap:
-        return None
-    image, rows = stable_sort(run.detections.image, run.image_count)
-    rows = take(rows, falling_order(image, run.image_count, take(scores, rows))[1])
-    return stable_sort(rows[stretches(image).place < cap], len(scores))[0]

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.core.convention import COCO, Convention
 from cocoeval_bridge.core.grid import ALL_AREAS, COCO_RECALLS, Grid
 from cocoeval_bridge.core.ragged import Bools, Floats, Ints
@@ -36,7 +37,10 @@ class Resampler:
         self._grid, self._class_count = grid, len(result.classes)
         self.statistics = {name: each for name, each in result.statistics.items() if each.panel(grid)}
         self.panels = sorted({panel for each in self.statistics.values() if (panel := each.panel(grid))})
-        self._required = torch.from_numpy(matches.required).long()
+        self._counted = torch.from_numpy(matches.counted).long()
+        self._rules, self._frequencies = BENCHMARKS[run.benchmark].rules, np.array(result.frequencies, str)
+        held = np.column_stack([run.objects.image, run.objects.label])[matches.counted[0]]
+        self._images_and_classes = None if result.curves.weights is None else np.unique(held, axis=0).T
         self._object_label = torch.from_numpy(grid.class_of(run.objects.label))
         self._object_image = torch.from_numpy(run.objects.image)
 
@@ -45,7 +49,9 @@ class Resampler:
         columns = (grid.class_of(found.label), found.image, found.scores)
         label, image, self._scores = (torch.from_numpy(column[ranked]) for column in columns)
         self._rank = torch.from_numpy(matches.rank)
-        required = take(Lanes.of(grid).of_areas(self._required), torch.from_numpy(matches.pair_object))
+        required = take(
+            Lanes.of(grid).of_areas(torch.from_numpy(matches.required)), torch.from_numpy(matches.pair_object)
+        )
         won, detection = torch.from_numpy(matches.pair_lanes), torch.from_numpy(matches.pair_detection)
         matched, hit = (each[:, ranked] for each in detection_lanes(won, detection, required, len(found)))
         self._inside_matched_hit = (torch.from_numpy(matches.inside), matched, hit)
@@ -74,9 +80,9 @@ class Resampler:
             take(self._rank, rows),
         )
 
-        required = self._required * take(weights, self._object_image)
-        to_find = totals_by_class(self._object_label, required, self._class_count)
-        accumulator = Accumulator(to_find, self._grid, self.panels, COCO)
+        counted = self._counted * take(weights, self._object_image)
+        to_find = totals_by_class(self._object_label, counted, self._class_count)
+        accumulator = Accumulator(to_find, self._grid, self.panels, self._rules)
         accumulator.add(Outcomes(slice(0, self._class_count), starts, scores, rank, inside, matched, hit))
         return accumulator.finish()
 
@@ -86,9 +92,18 @@ class Resampler:
         is_large = len(self._unit_starts) > WORTH_THREADS
         return np.array(side_by_side(self._class_values, draws, self._unit_starts.device, is_large))
 
+    def class_weights(self, draws: Sequence[Ints]) -> Floats | None:
+        """[draws, 1, classes] for the means of `class_values`; None if the classes weigh alike."""
+        if self._images_and_classes is None:
+            return None
+        image, label = self._images_and_classes
+        return np.array([[np.bincount(label, copies[image], self._class_count)] for copies in draws], np.float64)
+
     def _class_values(self, copies: Ints) -> Floats:
         arrays = self.arrays(copies)
-        summariser = Summariser(self._grid, self.panels, arrays.precision.mean(dim=1).numpy(), arrays.recall.numpy())
+        ap = arrays.precision.mean(dim=1) if arrays.integral is None else arrays.integral
+        groups = self._frequencies[arrays.labels.numpy()].tolist() if len(self._frequencies) else ()
+        summariser = Summariser(self._grid, self.panels, ap.numpy(), arrays.recall.numpy(), frequencies=groups)
         values = np.full((len(self.statistics), self._class_count), np.nan)
         values[:, arrays.labels.numpy()] = list(map(summariser.by_class, self.statistics.values()))
         counts_empty = [each.counts_empty for each in self.statistics.values()]
@@ -98,9 +113,18 @@ class Resampler:
 
 @engine_work()
 def ap_of_outcomes(
-    label: Ints, scores: Floats, is_hit: Bools, to_find: Ints, rules: Convention = COCO, statistic: Statistic = MEAN_AP
+    label: Ints,
+    scores: Floats,
+    is_hit: Bools,
+    to_find: Ints,
+    rules: Convention = COCO,
+    statistic: Statistic = MEAN_AP,
+    weights: Floats | None = None,
 ) -> float | None:
-    """AP at one threshold for detections that are each true or false. Ties keep the order given."""
+    """AP at one threshold for detections that are each true or false. Ties keep the order given.
+
+    `weights` are as `Curves.weights`.
+    """
     class_count = len(to_find)
     labels, order = stable_sort(torch.from_numpy(label).long(), class_count)
     ranked, by_score = falling_order(labels, class_count, take(torch.from_numpy(scores), order))
@@ -121,4 +145,4 @@ def ap_of_outcomes(
     arrays = accumulator.finish()
     precision = arrays.precision if arrays.integral is None else arrays.integral
     absent = class_count - len(arrays.labels)
-    return Summariser(grid, grid.panels, precision.numpy(), arrays.recall.numpy(), absent).overall(statistic)
+    return Summariser(grid, grid.panels, precision.numpy(), arrays.recall.numpy(), absent, weights).overall(statistic)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,11 @@ class RunTensors:
     tie_order: Tensor | None = None  # a permutation of the detections, to order equal scores in place of file order
     sigmas: tuple[float, ...] = ()  # for OKS, one for each keypoint
     other_sigmas: Mapping[SigmaRule, tuple[float, ...]] = field(default_factory=dict)
+    image_sizes: Tensor | None = None  # int64 [images, 2]
+    frequencies: Sequence[str] = ()
+    # `Images.checks`, each as image * classes + label
+    absent: Tensor | None = None
+    partly_labelled: Tensor | None = None
 
     @classmethod
     def of(cls, run: Run, device: str | torch.device = "cpu") -> "RunTensors":
@@ -58,6 +64,10 @@ class RunTensors:
             geometry = {name: moved(column) for name, column in task.arrays(shapes).items()}
             return ShapeTensors(image, label, boxes, area, geometry)
 
+        absent, partly_labelled = [moved(_keys(run, each)) for each in zip(*run.images.checks, strict=True)] or (
+            None,
+            None,
+        )
         return cls(
             task=task,
             benchmark=BENCHMARKS[run.benchmark],
@@ -71,7 +81,19 @@ class RunTensors:
             tie_order=None if run.detections.tie_order is None else moved(run.detections.tie_order),
             sigmas=run.sigmas,
             other_sigmas=run.other_sigmas,
+            image_sizes=moved(run.images.sizes.astype(np.int64)),
+            frequencies=run.classes.frequencies,
+            absent=absent,
+            partly_labelled=partly_labelled,
         )
+
+
+def _keys(run: Run, listed: Sequence[Sequence[int]]) -> NDArray[np.int64]:
+    """From category ids for each image. Ids that the run has no class for are passed over."""
+    ids, known = np.fromiter(chain.from_iterable(listed), np.int64), np.array(run.classes.ids, np.int64)
+    image = np.repeat(np.arange(len(listed), dtype=np.int64), list(map(len, listed)))
+    label = np.searchsorted(known, ids).clip(max=len(known) - 1)
+    return (image * len(known) + label)[known[label] == ids]
 
 
 def usable_device(name: str | torch.device) -> torch.device:

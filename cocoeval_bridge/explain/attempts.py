@@ -22,7 +22,7 @@ COARSE_MASK_SLACK = 3e-3  # a trainer's masks can only be imitated
 def tools_for(run: Run, family: str = "") -> list[Convention]:
     """All that score the run's task, or the releases of one tool. The likeliest come first."""
     official = BENCHMARKS[run.benchmark].rules
-    every = dict.fromkeys([official, *EVERY_RULE_SET])
+    every = dict.fromkeys([official, *BENCHMARKS[run.benchmark].other_tools, *EVERY_RULE_SET])
     tools = [each for each in every if each.scores(run.task) and family in ("", each.name.partition("@")[0])]
     return sorted(tools, key=lambda each: (each is not official, not each.name.startswith(ULTRALYTICS.name)))
 

@@ -40,11 +40,18 @@ TITLES = {
     "interpolation": "interpolation",
     "detection-cap": "cap on detections",
     "labels": "other ground truth",
-    "crowds": "crowds",
+    "crowds": "crowds or difficult objects",
     "classes": "classes in the mean",
     "precision": "float32 arithmetic",
     "thresholds": "IoU thresholds",
     "empty-classes": "classes with no object",
+    "ignored-regions": "ignored regions",
+    "unchecked-classes": "classes that were not looked for",
+    "partly-labelled": "partly labelled classes",
+    "empty-shapes": "shapes with no area",
+    "ignore-field": "objects marked to be ignored",
+    "crowds-in-recall": "ignored labels in recall",
+    "class-weights": "weights of the classes",
 }
 INTEGRATION = {
     "101-point": "averages the best precision at or above each of 101 recalls",
@@ -64,6 +71,28 @@ CROWDS = {
     "dropped": "has no crowds or difficult objects, so a detection on one is false",
     "counted": "counts difficult objects like any others",
 }
+# The cause, its knobs, and what is done without them and with them.
+FILTER_STEPS = (
+    (
+        "ignored-regions",
+        ("region_class", "unscored_classes"),
+        "scores what lies in an ignored region",
+        "drops each label and detection that lies half inside such regions",
+    ),
+    (
+        "unchecked-classes",
+        ("federated",),
+        "counts a detection as false though its class was not looked for in that image",
+        "drops such detections",
+    ),
+    (
+        "partly-labelled",
+        ("excuses_partly_labelled",),
+        "counts an unmatched detection as false though its class is not fully labelled in that image",
+        "ignores it",
+    ),
+    ("empty-shapes", ("drops_empty",), "scores shapes whose area is 0", "drops them"),
+)
 
 
 class Stage(NamedTuple):
@@ -107,7 +136,16 @@ def knob_stages(start: Stage, official: Stage, keeps_thresholds: bool) -> Iterat
     if official.run is not start.run:
         sentence = "The official ground truth takes the place of the labels: other boxes, areas or objects."
         yield (stage := stage._replace(cause="labels", sentence=sentence, run=official.run))
+    for cause, knobs, *does in FILTER_STEPS:
+        if (has := bool(getattr(rules, knobs[0]))) != bool(getattr(goal, knobs[0])):
+            yield turned(cause, does[has], does[not has], *knobs)
+    if stage.convention.counts_ignored != goal.counts_ignored and official.run.objects.ignore.any():
+        yield turned("ignore-field", "counts an object that is marked `ignore`", "ignores it", "counts_ignored")
     yield turned("crowds", CROWDS[rules.crowds], CROWDS[goal.crowds], "crowds")
+    if rules.counts_crowds != goal.counts_crowds:
+        yield turned(
+            "crowds-in-recall", "leaves ignored labels out of recall", "counts them as missed", "counts_crowds"
+        )
     sentence = "A class counts in the mean only if it has an object to find."
     yield stage._replace(cause="classes", sentence=sentence, is_change_of_classes=True)
     # Sigmas that had no step of their own differ only by being float32.
@@ -160,15 +198,10 @@ def _on_threshold(rules: Convention) -> str:
 
 def _caps(stage: Stage) -> str:
     rules = stage.convention
-    if rules.class_caps:
-        first, *_, last = rules.class_caps
+    if len(rules.class_caps or ()) > 1:
+        first, *_, last = rules.class_caps or ()
         return f"keeps {first} detections of each image and class for AP, and {last:,} for AP50 and AP75"
-    kept = {
-        "class": f"the best {stage.grid.max_dets[-1]:,} detections of each image and class",
-        "image": f"the best {rules.image_cap:,} detections of each image",
-        "none": "every detection",
-    }
-    return f"keeps {kept[rules.cap]}"
+    return f"keeps {rules.cap_words(stage.grid)}"
 
 
 def _thresholds(grid: Grid) -> str:

@@ -50,8 +50,8 @@ def waterfall(stages: Sequence[Stage], metric: str, device: str) -> tuple[float,
         if stage.is_change_of_classes:
             delta = (last - _mean(tables[-1], common)) - (first - _mean(tables[0], common))
             odd = sorted(_counted(results[0]) ^ _counted(results[-1]))
-            sentence = f"{stage.sentence} That differs for: {listed(odd, shown=SHOWN)}." if odd else UNCHANGED
-            steps.append(Step("classes", delta if abs(delta) > 1e-15 else 0.0, sentence))
+            sentence = f"{stage.sentence} That differs for: {listed(odd, shown=SHOWN)}."
+            steps.append(Step("classes", delta, sentence) if abs(delta) > 1e-15 else Step("classes", 0.0, UNCHANGED))
         else:
             pair = slice(index - 1, index + 1)
             steps.append(_step(stages[pair], results[pair], tables[pair], common, names))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cocoeval_bridge.benchmarks.dota import Dota, DotaCountingDifficult
 from cocoeval_bridge.core.file_names import base_name, split_suffix
 from cocoeval_bridge.core.findings import Findings
 from cocoeval_bridge.core.quadrilaterals import CORNER_VALUES
@@ -18,7 +19,9 @@ from cocoeval_bridge.tasks import ORIENTED
 
 DOTA_LABELS = LabelFormat("DOTA labels", crowd_noun="difficult object", only_oriented=True)
 LABEL_FORM = "A label is x and y of four corners, a class name, and perhaps a number that says if it is difficult."
-CLASS_FILE = re.compile(r"(?:Task1_)?(.+)\.txt", re.IGNORECASE)
+PREFIX = "Task1_"
+HEADER = re.compile(r"\s*([A-Za-z][\w ]*:.*)?")  # such as `gsd:0.146`; or a blank line
+CLASS_FILE = re.compile(rf"(?:{PREFIX})?(.+)\.txt", re.IGNORECASE)
 # In the order of Ultralytics' data sets, which is how its predictions number them.
 CLASSES = (
     "plane", "ship", "storage-tank", "baseball-diamond", "tennis-court", "basketball-court", "ground-track-field",
@@ -31,48 +34,61 @@ PATCH_NAME = re.compile(r"__[0-9.]+__\d+___\d+")  # as the devkit and Ultralytic
 
 
 def look_like_labels(paths: Sequence[str]) -> bool:
-    rows = [line.split() for line in first_lines(paths, skipping=_is_header)]
+    rows = [
+        line.split() for line in first_lines(paths, skipping=lambda line: _is_header(line) or len(line.split()) == 1)
+    ]  # or a list
     return any(
         len(row) > CORNER_VALUES and NUMBERS.fullmatch(" ".join(row[:8])) and not NUMBERS.fullmatch(row[8])
         for row in rows
     )
 
 
-def are_class_files(paths: Sequence[str]) -> bool:
-    """YOLO's rows for an image have ten columns too, but start with a class index and hold fractions."""
-    if any(base_name(path).lower().startswith("task1_") for path in paths):
-        return True
-    rows = [line.rsplit(None, CORNER_VALUES + 1) for line in first_lines(paths)]
+def class_files(paths: Sequence[str]) -> list[str]:
+    """The files for each class among `paths`; none if they are of another format.
+
+    YOLO's rows for an image have ten columns too, but start with a class index and hold fractions.
+    """
+    named = [path for path in paths if base_name(path).lower().startswith(PREFIX.lower())]
+    lines = first_lines(named or paths)
+    rows = [line.rsplit(None, CORNER_VALUES + 1) for line in lines]
     rows = [row for row in rows if len(row) == CORNER_VALUES + 2 and NUMBERS.fullmatch(" ".join(row[1:]))]
-    in_pixels = [0 <= float(row[1]) <= 1 and max(map(float, row[2:])) > 3 and len(row[0].split()) == 1 for row in rows]
-    return sum(in_pixels) > max(len(rows), 1) / 2
+    in_pixels = [row for row in rows if max(map(float, row[2:])) > 3 and len(row[0].split()) == 1]
+    if named:
+        return named if in_pixels or (not lines and len(named) == len(paths)) else []
+    return list(paths) if sum(0 <= float(row[1]) <= 1 for row in in_pixels) > max(len(rows), 1) / 2 else []
 
 
 def parse_labels(
-    paths: Sequence[str], files: Sequence[str], class_names: Sequence[str], findings: Findings
+    paths: Sequence[str], files: Sequence[str], class_names: Sequence[str], benchmark: str | None, findings: Findings
 ) -> ParsedTruth:
     words = Distinct()
 
     def as_numbers(line: str) -> str:
-        values = line.split()
+        values = re.sub(r"\sdifficult\s*$", " 1", line, flags=re.IGNORECASE).split()
         if _is_header(line) or len(values) <= CORNER_VALUES:
             return "" if _is_header(line) else "?"
         has_flag = len(values) > CORNER_VALUES + 1 and NUMBERS.fullmatch(values[-1])
         name, flag = (values[CORNER_VALUES:-1], values[-1]) if has_flag else (values[CORNER_VALUES:], "0")
         if len(name) > 1 and any(map(NUMBERS.fullmatch, name)):  # a number too many, and no name with spaces
             return "?"
-        return f"{' '.join(values[:CORNER_VALUES])} {words[' '.join(name)]} {flag}"
+        return f"{' '.join(values[:CORNER_VALUES])} {words[_as_dota_spells(' '.join(name))]} {flag}"
 
     rows = read_rows(paths, files, findings, as_numbers, LABEL_FORM)
-    own = _dota_classes(list(words))
+    own = _dota_classes(list(words), CLASS_COUNTS[1:] if benchmark == DotaCountingDifficult.name else CLASS_COUNTS)
+    listed = {_as_dota_spells(name): name for name in class_names}
+    is_later = len(own) > CLASS_COUNTS[0]
+    later = (
+        "The labels have a class that DOTA 1.0 lacks, so version 1.5's rules apply; --benchmark dota says otherwise."
+    )
     return ParsedTruth(
         format=DOTA_LABELS,
         name="the labels",
-        benchmark="dota-1.5" if len(own) > CLASS_COUNTS[0] else "dota",
+        benchmark=(DotaCountingDifficult if is_later else Dota).name,
+        remarks=[later] if is_later and not benchmark else [],
         image_names=[f"{split_suffix(file)[0]}.png" for file in files],
         image_sizes=np.zeros((len(files), 2), np.int64),
         class_names=class_names or own,
-        class_keys=list(words),
+        class_keys=[listed.get(word, word) for word in words],
         shapes=corner_shapes(rows, 0, rows.file, rows.column(CORNER_VALUES).astype(np.int64)),
         fields={"iscrowd": rows.column(CORNER_VALUES + 1)},
         holds=[ORIENTED],
@@ -89,11 +105,15 @@ def corner_shapes(rows: Rows, first: int, image: np.ndarray, category: np.ndarra
 
 
 def _is_header(line: str) -> bool:
-    """Such as `imagesource:GoogleEarth` and `gsd:0.146`; or a blank line."""
-    return not line.strip() or (len(line.split()) <= CORNER_VALUES and not NUMBERS.match(line))
+    return bool(HEADER.fullmatch(line))
 
 
-def _dota_classes(used: Sequence[str]) -> Sequence[str]:
+def _as_dota_spells(name: str) -> str:
+    plain = re.sub("[ _]", "-", name.lower())
+    return plain if plain in CLASSES else name
+
+
+def _dota_classes(used: Sequence[str], counts: Sequence[int]) -> Sequence[str]:
     """All classes of the version that these are from; none if they are another data set's."""
-    fitting = (CLASSES[:count] for count in CLASS_COUNTS if set(used) <= set(CLASSES[:count]))
+    fitting = (CLASSES[:count] for count in counts if set(used) <= set(CLASSES[:count]))
     return next(fitting, ()) if len(used) >= ENOUGH_FOR_DOTA else ()

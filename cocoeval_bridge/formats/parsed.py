@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from cocoeval_bridge.core.findings import Findings
 from cocoeval_bridge.core.options import CategoryIds, ScoreColumn
 from cocoeval_bridge.core.ragged import Bools, Floats, Ints
-from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, LabelFormat
+from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, ImageChecks, LabelFormat
 from cocoeval_bridge.core.written import WrittenId, WrittenShapes
 from cocoeval_bridge.formats.syntax.rows import Rows
 from cocoeval_bridge.tasks.base import Task
@@ -47,7 +47,10 @@ class ParsedTruth:
     image_sizes: Ints  # [images, 2], width and height; 0 where the file gives none
     image_ids: Sequence[WrittenId] = ()  # if the format has ids
     image_folder: Path | None = None  # what the names are relative to, where that is known
+    image_checks: Sequence[ImageChecks] = ()  # LVIS only
+    other_images: Sequence[str] = ()  # names that belong to the split, though the annotations leave them out
     class_names: Sequence[str]
+    class_frequencies: Sequence[str] = ()  # LVIS only
     class_ids: Sequence[WrittenId] = ()  # if the format has ids
     has_root: bool = False  # the category with id 0 is the parent of the others
 

@@ -29,7 +29,7 @@ from cocoeval_bridge.formats.voc import note_difficult
 from cocoeval_bridge.tasks import ORIENTED
 
 PIXEL_ROWS = LabelFormat("text labels in pixels", crowd_noun="difficult object", only_boxes=True)
-CLASS_FILE = re.compile(r"(?:comp\d+_(?:.+?_)?)?det_(?:test|val|trainval|train)_(.+)\.txt", re.IGNORECASE)
+CLASS_FILE = re.compile(r"(?:(?:comp\d+_(?:.+?_)?)?det_(?:test|val|trainval|train)|Task2)_(.+)\.txt", re.IGNORECASE)
 LABEL_FORM = "A label is `class left top right bottom`, perhaps followed by `difficult`."
 ENOUGH_FOR_CORNERS = 8  # rows; a width and a height both pass their corner's coordinates in about one row of four
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.core.findings import counted, listed, refusal
 from cocoeval_bridge.core.ragged import Ints
 from cocoeval_bridge.core.run import Run
@@ -19,7 +20,12 @@ def with_chosen_classes(run: Run, chosen: Any, keeps_every_detection: bool) -> R
     names = listed((run.classes.names[row] for row in kept.tolist()), len(kept), 20)
     remark = f"Scored: {len(kept):,} of the {counted(len(run.classes), 'class')} ({names})."
     source = replace(run.source, remarks=(*run.source.remarks, remark), methods=(*run.source.methods, remark))
-    return replace(run.with_classes(kept), source=source)
+    rules = BENCHMARKS[run.benchmark].rules
+    if not rules.caps_across_groups:
+        return replace(run.with_classes(kept), source=source)
+    # The other classes' detections still take places under the cap. With nothing to find, those classes do not count.
+    needed = [*kept, *(row for row, name in enumerate(run.classes.names) if name == rules.region_class)]
+    return replace(run, objects=run.objects.take(np.flatnonzero(np.isin(run.objects.label, needed))), source=source)
 
 
 def chosen_rows(chosen: Any, names: Sequence[str]) -> Ints:

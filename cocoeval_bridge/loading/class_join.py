@@ -9,6 +9,7 @@ from cocoeval_bridge.core.findings import Findings, counted, listed, refusal
 from cocoeval_bridge.core.limits import are_few
 from cocoeval_bridge.core.options import Options
 from cocoeval_bridge.core.ragged import Ints
+from cocoeval_bridge.formats.coco.categories import COCO91, UNUSED_BY_COCO
 from cocoeval_bridge.formats.parsed import Predictions
 from cocoeval_bridge.formats.yolo.class_names import read_names
 from cocoeval_bridge.loading.class_order import one_class_doubt, order_doubt
@@ -17,8 +18,6 @@ from cocoeval_bridge.loading.evidence import Sightings, agreement
 from cocoeval_bridge.loading.rule import DECISIVE, PROBABLE, Choice, Doubt, Rival, choose, lead
 from cocoeval_bridge.loading.truth import Truth
 
-UNUSED_BY_COCO = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83, 91)
-COCO91 = [each for each in range(1, 91) if each not in UNUSED_BY_COCO]
 UNKNOWN, NOT_LABELLED, UNUSED = -1, -2, -3  # in place of a class row
 REMEDIES = (  # for an unknown id, and an unknown name
     "Check `--category-ids`; for a model with other classes give `--pred-names`.",

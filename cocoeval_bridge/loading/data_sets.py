@@ -1,12 +1,13 @@
 """What kind of data set a path is: data.yaml, Darknet's obj.data, or a folder of YOLO, VOC, DOTA or pixel labels."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from cocoeval_bridge.core.file_names import IMAGE_SUFFIXES, absolute, base_name, relative_names, split_suffix
-from cocoeval_bridge.core.findings import refusal
+from cocoeval_bridge.core.findings import listed, refusal
 from cocoeval_bridge.core.folders import child, entries, files_under, first_child, relocated
-from cocoeval_bridge.formats import dota
+from cocoeval_bridge.formats import dota, visdrone
 from cocoeval_bridge.formats.pixel_rows import look_like_labels
 from cocoeval_bridge.formats.syntax.text import read_lines
 from cocoeval_bridge.formats.syntax.yaml_text import read_yaml
@@ -15,6 +16,7 @@ from cocoeval_bridge.loading.layouts import SPLIT_SPELLINGS, TEXT_FILES, VOC_FIL
 
 SPLIT_PLACES = ("images/{}", "{}/images", "{}.txt", "{}", "obj_{}_data", "images/{}2017")
 NOT_SPLITS = ("path", "names", "nc", "download", "kpt_shape", "flip_idx", "kpt_oks_sigmas", "yaml_file", "channels")
+UNKNOWN_ROWS = " Its txt files are not UTF-8 rows of DOTA's, VisDrone's or another known form with class names."
 
 
 def open_layout(path: Path, working_folder: WorkingFolder) -> Layout:
@@ -83,14 +85,29 @@ def _of_folder(folder: Path) -> Layout:
     if dota.look_like_labels(texts):
         places = {split: first_child(folder / each[0], "labelTxt") for split, each in splits.items()}
         by_split = {split: [place.relative_to(folder).as_posix()] for split, place in places.items() if place}
-        whole = {WHOLE_FOLDER: [place.name if (place := first_child(folder, "labelTxt")) else "."]}
-        return Layout(folder, folder, by_split or whole, names, listing=TEXT_FILES)
+        whole = by_split or _one_folder(folder, first_child(folder, "labelTxt"), texts, dota.look_like_labels)
+        return Layout(folder, folder, whole, names, listing=TEXT_FILES)
+    if visdrone.are_its_files(files_under(own, {".txt"}) if (own := first_child(folder, "annotations")) else texts):
+        return Layout(folder, folder, _one_folder(folder, own, texts, visdrone.are_its_files), None, listing=TEXT_FILES)
     if look_like_labels(texts) and not (names and files_under(folder, IMAGE_SUFFIXES)):
         return Layout(folder, folder, {WHOLE_FOLDER: ["."]}, names, listing=TEXT_FILES)
     if names is None:
         raise refusal(
             "bad-dataset",
             f"{folder} holds no data.yaml, classes.txt, obj.names or VOC XML. Add a classes.txt with one name a line, "
-            "or give the data.yaml or COCO JSON itself.",
+            "or give the data.yaml or COCO JSON itself." + UNKNOWN_ROWS * bool(texts),
         )
     return Layout(folder, folder, splits or {WHOLE_FOLDER: ["images" if child(folder, "images") else "."]}, names)
+
+
+def _one_folder(
+    folder: Path, usual: Path | None, texts: Sequence[str], are_labels: Callable[[Sequence[str]], bool]
+) -> dict[str, list[str]]:
+    """The folder with the labels, as the only split. Data sets ship several versions and splits side by side."""
+    by_home: dict[Path, list[str]] = {}
+    for path in files_under(usual, {".txt"}) if usual else texts:
+        by_home.setdefault(Path(path).parent, []).append(path)
+    homes = [home.relative_to(folder).as_posix() for home, paths in sorted(by_home.items()) if are_labels(paths)]
+    if len(homes) > 1:
+        raise refusal("bad-dataset", f"{folder} holds several folders of labels: {listed(homes)}. Give one.")
+    return {WHOLE_FOLDER: homes or ["."]}

@@ -16,6 +16,7 @@ from cocoeval_bridge.loading.rule import Doubt
 from cocoeval_bridge.loading.shape_checks import are_turned_rectangles, check_detections_range, check_few_negative
 from cocoeval_bridge.loading.spoiled import check_not_track_ids
 from cocoeval_bridge.loading.truth import Truth
+from cocoeval_bridge.tasks import ORIENTED
 from cocoeval_bridge.tasks.base import Geometry, Task
 
 
@@ -29,6 +30,7 @@ class Placed:
     holds: Collection[Task]  # what they could be scored on besides boxes
     files: Mapping[str, str]  # where there is a file for each image: by the image's name, the file's
     are_turned_rectangles: bool = False  # under the box task: its rows are polygons that are really oriented boxes
+    have_four_corners: bool = False  # likewise: they could be
 
 
 def place_on(
@@ -60,7 +62,8 @@ def place_on(
         if row >= 0
     }
     if task.only_boxes or is_vast:
-        return Placed(found, shapes.place, "none", parsed.holds, files, are_turned_rectangles(shapes))
+        have_four = ORIENTED in parsed.holds or bool(shapes.polygons and (shapes.polygons.lengths == 4).all())
+        return Placed(found, shapes.place, "none", parsed.holds, files, are_turned_rectangles(shapes), have_four)
     shapes = task.usual_results(shapes, truth.point_count, findings)
     found, result_boxes = _with_geometry(found, shapes, task, task.geometry(shapes, sizes, truth.point_count, findings))
     return Placed(found, shapes.place, result_boxes, parsed.holds, files)

@@ -190,14 +190,21 @@ def _join(way: ImageIds, keys: Sequence[ImageKey], fits: Fits) -> Join:
 
 def _report_unjoined(name: str, keys: Sequence[ImageKey], fits: Fits, truth: Truth, findings: Findings) -> None:
     names = truth.images.names
-    unknown = [key.file_name or repr(key.id) for key, rows in zip(keys, fits, strict=True) if not rows]
+    unfound = [key for key, rows in zip(keys, fits, strict=True) if not rows]
+    elsewhere = NameIndex(truth.other_images if unfound else ()).fits(unfound)
+    if count := sum(map(bool, elsewhere)):
+        message = (
+            f"the annotations leave out {counted(count, 'image')} of the split, so their detections are not scored."
+        )
+        findings.add("extra-images", f"{name}: {message}")
+    unknown = [key.file_name or repr(key.id) for key, rows in zip(unfound, elsewhere, strict=True) if not rows]
     if unknown:
         are_patches = bool(PATCH_NAME.search(unknown[0])) and not PATCH_NAME.search(names[0])
         findings.add(
             "unknown-image",
             f"{name}: {len(unknown):,} of the {counted(len(keys), 'image')} that it names ({listed(unknown, shown=4)}) "
             f"cannot be found in the ground truth, which has {listed(names, len(names), 3)}. Check the data set and "
-            f"`--split`; `--image-ids` says whether to join by id or by name.{are_patches * MERGE}",
+            f"`--split`; `--image-ids` says whether to join by id or by name.{MERGE if are_patches else ''}",
         )
     twins = [
         f"{key.file_name or key.id} fits {listed((names[row] for row in rows), shown=4)}"

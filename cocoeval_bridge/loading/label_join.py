@@ -85,7 +85,8 @@ def _images_by_id(parsed: ParsedTruth, findings: Findings) -> Images:
         raise refusal("bad-dataset", f"{name} gives different images the same id: {listed(clashing)}. Renumber them.")
     order = sorted(row_of)
     shown = [(names[row_of[key]] or str(key)).replace("\\", "/") for key in order]
-    return Images(order, shown, parsed.image_sizes[[row_of[key] for key in order]])
+    checks = [parsed.image_checks[row_of[key]] for key in order] if parsed.image_checks else ()
+    return Images(order, shown, parsed.image_sizes[[row_of[key] for key in order]], parsed.image_folder, checks)
 
 
 def _classes_by_id(parsed: ParsedTruth, findings: Findings) -> Classes:
@@ -103,7 +104,8 @@ def _classes_by_id(parsed: ParsedTruth, findings: Findings) -> Classes:
         raise refusal("over-limit", f"{name} passes the limit of {MAX_CLASSES:,} classes.")
     if any(isinstance(each, str) for each in parsed.class_ids):
         findings.add("id-types", f"{name} has category ids as strings; they were read as numbers.")
-    return Classes(sorted(by_id), [by_id[key] for key in sorted(by_id)])
+    ids, frequency = sorted(by_id), dict(zip(map(plain_id, parsed.class_ids), parsed.class_frequencies, strict=False))
+    return Classes(ids, [by_id[key] for key in ids], [frequency[key] for key in ids] if frequency else ())
 
 
 def _rows_by_id(keys: Sequence[WrittenId], ids: Sequence[ImageId], what: str, findings: Findings) -> Ints:

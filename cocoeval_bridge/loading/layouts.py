@@ -88,6 +88,12 @@ class Layout:
                 files.update(self._files_at(self._locate(split, written, findings), findings))
         return sorted(files)
 
+    def place_of(self, split: str) -> Path | None:
+        """The split's first folder or list file, if that exists."""
+        with suppress(InputError, IndexError):
+            return self._locate(split, self.splits[split][0], Findings())
+        return None
+
     def _files_at(self, place: Path, findings: Findings) -> list[str]:
         if place.is_dir():
             return files_under(place, self.listing.suffixes, findings)

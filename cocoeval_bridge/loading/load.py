@@ -8,13 +8,14 @@ from typing import cast
 
 import numpy as np
 
-from cocoeval_bridge.benchmarks import BENCHMARKS, benchmark_for
+from cocoeval_bridge.benchmarks import BENCHMARKS, adopted, benchmark_for
 from cocoeval_bridge.core.file_names import absolute
 from cocoeval_bridge.core.findings import Findings, InputError, by_weight
 from cocoeval_bridge.core.options import Converting, Loading, Options, part
 from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Detections, Run, Source
 from cocoeval_bridge.formats.parsed import ParsedTruth, Predictions
 from cocoeval_bridge.formats.pixel_rows import PIXEL_ROWS
+from cocoeval_bridge.formats.visdrone import VisDroneResults
 from cocoeval_bridge.loading.class_choice import with_chosen_classes
 from cocoeval_bridge.loading.class_join import folded, join_classes
 from cocoeval_bridge.loading.data_sets import open_layout
@@ -23,6 +24,7 @@ from cocoeval_bridge.loading.evidence import confident, sightings
 from cocoeval_bridge.loading.image_join import listed_images
 from cocoeval_bridge.loading.layouts import WorkingFolder
 from cocoeval_bridge.loading.leakage import check_leakage
+from cocoeval_bridge.loading.lvis_files import lvis_split
 from cocoeval_bridge.loading.network_frames import check_keypoints_frame
 from cocoeval_bridge.loading.notes import check_overlap, check_run
 from cocoeval_bridge.loading.rule import Doubt
@@ -93,7 +95,7 @@ class Loader:
             if is_agnostic and codes & set(ABOUT_CLASSES):
                 run = run.pooled()  # so that no later step can use classes that are not to be trusted
             check_run(name, run, self.findings)
-            run = BENCHMARKS[run.benchmark].adopted(run, self.findings)
+            run = adopted(run, BENCHMARKS[run.benchmark], self.findings)
         if run is None or self.findings.refused:
             raise InputError(self.findings.items)
         return replace(run, findings=by_weight(self.findings.items))
@@ -105,9 +107,11 @@ class Loader:
             if each is None:
                 return None
             each = each.pooled() if self.options["class_agnostic"] else each
-            return scorer(
-                replace(each, task=BOXES.name, sigmas=(), benchmark=DEFAULT_BENCHMARK) if doubt.on_boxes else each
-            )
+            if doubt.on_boxes:
+                each = replace(each, task=BOXES.name, sigmas=(), benchmark=DEFAULT_BENCHMARK)
+            # Rules that filter by class, region or row would hide some of what a wrong reading costs.
+            is_filtered = BENCHMARKS[each.benchmark].rules.caps_across_groups
+            return scorer(replace(each, benchmark=DEFAULT_BENCHMARK) if is_filtered else each)
 
         standing = []
         for doubt in self.doubts:
@@ -151,6 +155,7 @@ class Loader:
                 working_folder=absolute(self.working_folder.path) if self.working_folder.was_needed else None,
                 split=split,
                 result_boxes=placed.result_boxes,
+                has_final_order=isinstance(predictions, VisDroneResults),
                 options=part(self.options, Loading if self.options["class_agnostic"] else Converting),
             )
             self._note_unused(truth, split, None if results is None else predictions)
@@ -168,8 +173,8 @@ class Loader:
 
     def _turns_out_oriented(self, truth: Truth, placed: Placed) -> bool:
         """Rows of four corners are also polygons, so only their shapes in pixels tell what they are."""
-        has_none = not len(placed.detections)
-        is_oriented = placed.are_turned_rectangles or (has_none and truth.only_oriented)
+        may_be = not len(placed.detections) or placed.have_four_corners
+        is_oriented = placed.are_turned_rectangles or (may_be and truth.only_oriented)
         return is_oriented and not self.options["task"] and "oriented-boxes" not in self.options["accept"]
 
     def _take_as_oriented(self) -> None:
@@ -184,6 +189,13 @@ class Loader:
         if not (isinstance(ground_truth, Path) and has_splits(ground_truth)):
             return checked_truth(parse_whole(ground_truth, findings), task, options, findings), None
         layout = open_layout(ground_truth, self.working_folder)
+        may_be_lvis = not options["benchmark"] or BENCHMARKS[options["benchmark"]].rules.federated
+        if may_be_lvis and (lvis := lvis_split(layout, options["split"], predictions)) and lvis.annotations:
+            parsed = replace(
+                parse_whole(lvis.annotations, findings), other_images=lvis.images, image_folder=lvis.folder
+            )
+            self.remarks.append(f"The ground truth is LVIS' own {lvis.annotations.name}, not the YOLO labels.")
+            return checked_truth(parsed, task, options, findings), lvis.name
         split, files = choose_split(layout, predictions, options, findings, self.doubts)
         parsed = _with_predicted_classes(parse_split(layout, files, options, findings), predictions)
         truth = checked_truth(parsed, task, options, findings)

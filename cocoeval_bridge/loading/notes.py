@@ -4,7 +4,9 @@ import re
 
 import numpy as np
 
+from cocoeval_bridge.benchmarks import statistics
 from cocoeval_bridge.core.findings import Findings, counted, listed
+from cocoeval_bridge.core.grid import Grid
 from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.formats.dota import PATCH_NAME
 from cocoeval_bridge.loading.evidence import Sightings
@@ -104,15 +106,16 @@ def _check_sample(run: Run, findings: Findings) -> None:
         )
     counts, names = np.bincount(run.objects.label[~run.objects.crowd], minlength=len(run.classes)), run.classes.names
     present = np.flatnonzero(counts)
+    weigh_alike = not statistics(run.task, Grid(), run.benchmark)["AP50"].is_weighted
     rarest = present[np.argsort(counts[present], kind="stable")]
     if len(few := rarest[counts[rarest] < FEW_OBJECTS]):
         findings.add(
             "few-objects",
             f"Under {FEW_OBJECTS} objects in {counted(len(few), 'class')} "
             f"({listed((names[row] for row in few), shown=3)}). "
-            "Their AP is coarse, yet each weighs as much in the mean as any class.",
+            f"Their AP is coarse{', yet each weighs as much in the mean as any class' if weigh_alike else ''}.",
         )
-    if len(present) and counts.max() >= IMBALANCE * counts[rarest[0]]:
+    if weigh_alike and len(present) and counts.max() >= IMBALANCE * counts[rarest[0]]:
         findings.add(
             "class-imbalance",
             f"{names[int(counts.argmax())]} has {counts.max():,} objects and {names[rarest[0]]} has "

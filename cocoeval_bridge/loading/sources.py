@@ -23,7 +23,7 @@ from cocoeval_bridge.core.findings import Findings, listed, refusal
 from cocoeval_bridge.core.folders import entries, files_under, first_child
 from cocoeval_bridge.core.options import Options
 from cocoeval_bridge.core.run import Images
-from cocoeval_bridge.formats import dota
+from cocoeval_bridge.formats import dota, visdrone
 from cocoeval_bridge.formats.coco.annotations import parse_annotations
 from cocoeval_bridge.formats.coco.results import JsonResults, ModelResults
 from cocoeval_bridge.formats.image_headers import image_sizes
@@ -94,14 +94,17 @@ def parse_predictions(results: Path | Results, options: Options, findings: Findi
             f"{results} holds no predictions.json and no txt files. Validate with save_json=True, or with "
             "save_txt=True and save_conf=True. For a model that found nothing, give a JSON file that holds [].",
         )
-    by_class, has_corners, task = class_files(paths), dota.are_class_files(paths), task or BOXES
-    if not (by_class or has_corners or name_their_classes(paths)):
+    by_class, with_corners, task = class_files(paths), dota.class_files(paths), task or BOXES
+    has_corners = bool(with_corners)
+    is_visdrone = visdrone.are_its_files(paths)
+    if not (by_class or has_corners or is_visdrone or name_their_classes(paths)):
         return TextPredictions(absolute(results), paths, task, findings)
     if not (task.only_boxes or (task.is_polygon and has_corners)):
         held = "oriented boxes" if has_corners else "boxes"
         raise refusal("bad-option", f"{results} holds {held} only, so it cannot be scored with `--task {task.name}`.")
-    task1 = [path for path in paths if base_name(path).lower().startswith("task1_")]
-    return WordedPredictions(absolute(results), by_class or task1 or paths, findings, has_corners)
+    if is_visdrone:
+        return visdrone.VisDroneResults(absolute(results), paths, findings)
+    return WordedPredictions(absolute(results), with_corners or by_class or paths, findings, has_corners)
 
 
 def has_splits(ground_truth: Path | GroundTruth) -> bool:
@@ -148,14 +151,20 @@ def _text_split(layout: Layout, paths: Sequence[str], options: Options, findings
     folder, files = relative_names([path for path in paths if base_name(path).lower() not in NAME_FILES])
     paths, names = [on_disk(folder, file).as_posix() for file in files], layout.class_names or ()
     if dota.look_like_labels(paths):
-        return _with_pictures_beside(dota.parse_labels(paths, files, names, findings), folder)
+        return _with_pictures_beside(dota.parse_labels(paths, files, names, options["benchmark"], findings), folder)
+    if visdrone.are_its_files(paths):
+        return _with_pictures_beside(visdrone.parse_labels(paths, files, findings), folder)
     parsed = parse_pixel_labels(paths, files, names, options["gt_box_format"], findings)
     return _with_pictures(parsed, layout, folder, findings)
 
 
 def _with_pictures_beside(parsed: ParsedTruth, labels: Path) -> ParsedTruth:
-    """With the names and sizes of the pictures in an `images` folder beside the labels' folder, if there is one."""
-    folder = first_child(labels.parent, "images") or labels
+    """With the names and sizes of the pictures in an `images` folder beside the labels' folder, if there is one.
+
+    Ultralytics keeps DOTA's own labels in `labels/val_original`, for the pictures in `images/val`.
+    """
+    split = labels.name.removesuffix("_original")
+    folder = first_child(labels.parent, "images") or first_child(labels.parent.parent, f"images/{split}") or labels
     by_stem = {split_suffix(base_name(path))[0]: path for path in files_under(folder, IMAGE_SUFFIXES)}
     paths = [by_stem.get(split_suffix(base_name(name))[0], "") for name in parsed.image_names]
     start = len(absolute(folder).as_posix()) + 1

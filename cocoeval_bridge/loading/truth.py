@@ -42,6 +42,7 @@ class Truth:
     has_image_names: bool  # else its ids stand in for them
     has_root: bool  # its first category is Roboflow's: no class, but the parent of all the others
     only_oriented: bool  # it has oriented boxes, and no others
+    other_images: Sequence[str] = ()  # as `ParsedTruth.other_images`
 
     @property
     def point_count(self) -> int:
@@ -53,7 +54,7 @@ def checked_truth(parsed: ParsedTruth, task: Task, options: Options, findings: F
     if (parsed.format.only_boxes or parsed.format.only_oriented) and not has_shape:
         held = "oriented boxes" if parsed.format.only_oriented else "boxes"
         message = f"holds {held} only, so it cannot be scored with `--task {task.name}`."
-        raise refusal("bad-option", f"{parsed.format.name} {message}")
+        raise refusal("bad-option", f"The ground truth ({parsed.format.name}) {message}")
     images, classes, image, label = joined_lists(parsed, options["class_agnostic"], findings)
     rows = np.flatnonzero((image >= 0) & (label >= 0))
     ids = annotation_ids(parsed, findings)
@@ -87,6 +88,7 @@ def checked_truth(parsed: ParsedTruth, task: Task, options: Options, findings: F
         any(parsed.image_names),
         parsed.has_root and not (objects.label == 0).any(),
         parsed.format.only_oriented or are_turned_rectangles(labels.shapes),
+        parsed.other_images,
     )
 
 

@@ -49,14 +49,11 @@ class Entry:
             return None
         with suppress(OSError):
             os.utime(self.path)  # the least recently used go first
-        stream = io.BytesIO(data)
-        stream.seek(CHECKSUM_LENGTH)
-        return Curves(*(np.load(stream) for _ in range(4)))
+        return Curves(**np.load(io.BytesIO(data[CHECKSUM_LENGTH:])))
 
     def write(self, curves: Curves) -> None:
         stream = io.BytesIO()
-        for array in (curves.labels, curves.precision, curves.recall, curves.scores):
-            np.save(stream, array)
+        np.savez(stream, **{name: array for name, array in curves._asdict().items() if array is not None})
         if stream.tell() <= MAX_BYTES / 2:
             with suppress(OSError):
                 write_atomically(self.path, digest(self.key, stream.getbuffer()).encode() + stream.getbuffer())

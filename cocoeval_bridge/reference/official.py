@@ -15,6 +15,7 @@ from cocoeval_bridge.core.progress import TaskProgress
 from cocoeval_bridge.core.ragged import Ints
 from cocoeval_bridge.core.result import Curves, Result
 from cocoeval_bridge.core.run import EVERY_ROW, Run
+from cocoeval_bridge.reference.filters import kept_rows
 from cocoeval_bridge.reference.pool import Pool, worker_count
 from cocoeval_bridge.reference.process import Message
 from cocoeval_bridge.reference.shards import Shard, job_for, plan, whole
@@ -39,9 +40,13 @@ def official_result(run: Run, grid: Grid | None = None, mode: ReferenceMode = "s
 
 def start(pool: Pool, run: Run, grid: Grid, mode: ReferenceMode) -> Callable[[TaskProgress], Result]:
     """Set pycocotools going, and give the function that waits for it."""
-    shards = [whole(run)] if mode == "plain" else plan(run, grid, pool.size)
+    parts = kept_rows(run, grid)
+    shards = [
+        each for kept in parts for each in ([whole(kept)] if mode == "plain" else plan(run, grid, kept, pool.size))
+    ]
+    shards.sort(key=lambda shard: -shard.cost)
     pool.start([partial(shard.job, run, grid) for shard in shards])
-    return partial(_collect, run, grid, shards, pool)
+    return partial(_collect, run, grid, parts[-1].objects, shards, pool)
 
 
 def on_files_as_they_are(pool: Pool, run: Run, grid: Grid, truth: Path, results: Path) -> Curves | str:
@@ -54,16 +59,16 @@ def on_files_as_they_are(pool: Pool, run: Run, grid: Grid, truth: Path, results:
 
 
 def result_of(run: Run, grid: Grid, curves: Curves) -> Result:
-    return Result(
-        run.task, grid.class_names(run.classes.names), grid, statistics(run.task, grid, run.benchmark), curves
-    )
+    names, summary = grid.class_names(run.classes.names), statistics(run.task, grid, run.benchmark)
+    return Result(run.task, names, grid, summary, curves, frequencies=run.classes.frequencies)
 
 
-def _collect(run: Run, grid: Grid, shards: list[Shard], pool: Pool, progress: TaskProgress) -> Result:
-    labels = np.unique(grid.class_of(run.objects.label))
-    cells = (len(labels), len(grid.areas), len(grid.max_dets))
-    precision, scores = (np.full((len(grid.iou), len(grid.recalls), *cells), -1.0) for _ in range(2))
-    recall = np.full((len(grid.iou), *cells), -1.0)
+def _collect(run: Run, grid: Grid, objects: Ints, shards: list[Shard], pool: Pool, progress: TaskProgress) -> Result:
+    labels = np.unique(grid.class_of(run.objects.label[objects]))
+    by_curve = (len(grid.iou), len(labels), len(grid.areas), len(grid.max_dets))
+    by_sample = (by_curve[0], len(grid.recalls), *by_curve[1:])
+    shapes = {"precision": by_sample, "recall": by_curve, "scores": by_sample, "integral": by_curve}
+    arrays = {name: np.full(shapes[name], -1.0) for name in ARRAYS}
     category_ids = np.array(run.classes.ids, np.int64)[labels]
     done, total = 0.0, sum(shard.cost for shard in shards)
     for number, answer in pool.answers():
@@ -71,11 +76,14 @@ def _collect(run: Run, grid: Grid, shards: list[Shard], pool: Pool, progress: Ta
             raise refusal("reference-failed", f"pycocotools stopped with {answer['error']}. There is no verdict.")
         shard = shards[number]
         places = EVERY_ROW if grid.class_agnostic else _places(answer, category_ids)
-        for name, array in zip(ARRAYS, (precision, recall, scores), strict=True):
-            array[shard.thresholds][..., places, :, :] = answer[name]
+        if "weights" in answer:
+            arrays.setdefault("integral", np.full(by_curve, -1.0))
+            arrays.setdefault("weights", np.zeros(len(labels)))[places] = answer["weights"]
+        for name in shapes.keys() & answer.keys():
+            arrays[name][shard.thresholds, ..., shard.caps][..., places, :, :] = answer[name]
         done += shard.cost
         progress(done / total)
-    return result_of(run, grid, Curves(labels, precision, recall, scores))
+    return result_of(run, grid, Curves(labels, **arrays))
 
 
 def _places(answer: Message, category_ids: Ints) -> Ints:

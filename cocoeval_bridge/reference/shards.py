@@ -9,6 +9,7 @@ from cocoeval_bridge.core.grid import Grid
 from cocoeval_bridge.core.ragged import Ints, rows_by_key
 from cocoeval_bridge.core.run import EVERY_ROW, Run
 from cocoeval_bridge.formats.coco.export import ground_truth_json, results_json
+from cocoeval_bridge.reference.filters import Kept
 from cocoeval_bridge.reference.process import Message
 from cocoeval_bridge.tasks import TASKS
 
@@ -20,6 +21,7 @@ GROUP_COST, DETECTION_COST, PAIR_COST = 120, 8, 3
 class Shard:
     classes: slice  # of the run's classes
     thresholds: slice
+    caps: slice
     objects: Ints
     detections: Ints
     cost: float
@@ -28,7 +30,12 @@ class Shard:
     def job(self, run: Run, grid: Grid) -> Message:
         images = None if self.on_every_image else run.occupied_images(self.objects, self.detections)
         truth = ground_truth_json(run, self.objects, images, self.classes)
-        return job_for(run, replace(grid, iou=grid.iou[self.thresholds]), truth, results_json(run, self.detections))
+        return job_for(
+            run,
+            replace(grid, iou=grid.iou[self.thresholds], max_dets=grid.max_dets[self.caps]),
+            truth,
+            results_json(run, self.detections),
+        )
 
 
 def job_for(run: Run, grid: Grid, truth: bytes | str, results: bytes | str) -> Message:
@@ -46,18 +53,20 @@ def job_for(run: Run, grid: Grid, truth: bytes | str, results: bytes | str) -> M
     return {"truth": truth, "results": results, "scorer": scorer, "task": run.task, "params": params}
 
 
-def whole(run: Run) -> Shard:
-    rows = np.arange(len(run.objects)), np.arange(len(run.detections))
-    return Shard(EVERY_ROW, EVERY_ROW, *rows, cost=1, on_every_image=True)
+def whole(kept: Kept) -> Shard:
+    return Shard(EVERY_ROW, EVERY_ROW, kept.caps, kept.objects, kept.detections, cost=1, on_every_image=True)
 
 
-def plan(run: Run, grid: Grid, workers: int) -> list[Shard]:
-    """A shard for each class on the images that it occupies, costliest first.
+def plan(run: Run, grid: Grid, kept: Kept, workers: int) -> list[Shard]:
+    """A shard for each class on the images that it occupies.
 
     A class that would keep one worker busy long after the others is split by IoU threshold.
     """
     count = len(grid.class_names(run.classes.names))
-    objects, detections = (rows_by_key(grid.class_of(each.label), count) for each in (run.objects, run.detections))
+    objects, detections = (
+        [rows[each] for each in rows_by_key(grid.class_of(side.label[rows]), count)]
+        for side, rows in ((run.objects, kept.objects), (run.detections, kept.detections))
+    )
     costs = {
         label: _cost(run, objects[label], detections[label], grid.max_dets[-1])
         for label in range(count)
@@ -71,8 +80,8 @@ def plan(run: Run, grid: Grid, workers: int) -> list[Shard]:
         parts = max(1, min(wanted, len(grid.iou)))
         classes = EVERY_ROW if grid.class_agnostic else slice(label, label + 1)
         rows, cost = (objects[label], detections[label]), fixed + matching / parts
-        shards += [Shard(classes, slice(part, None, parts), *rows, cost) for part in range(parts)]
-    return sorted(shards, key=lambda shard: -shard.cost)
+        shards += [Shard(classes, slice(part, None, parts), kept.caps, *rows, cost) for part in range(parts)]
+    return shards
 
 
 def _cost(run: Run, objects: Ints, detections: Ints, cap: int) -> tuple[float, float]:

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 SOURCES = ("pycocotools", "pycocotools.coco", "pycocotools.cocoeval", "pycocotools.mask")
+ARRAYS = ("precision", "recall", "scores", "integral", "weights")  # the last two are a subclass's
 
 
 def identify() -> dict[str, str]:
@@ -79,7 +80,7 @@ def evaluate(
         setattr(evaluation.params, name, np.array(getattr(evaluation.params, name), object))
     evaluation.evaluate()
     evaluation.accumulate()
-    arrays = {name: evaluation.eval[name] for name in ("precision", "recall", "scores")}
+    arrays = {name: evaluation.eval[name] for name in ARRAYS if name in evaluation.eval}
     return arrays | {"categories": list(evaluation.params.catIds)}
 
 

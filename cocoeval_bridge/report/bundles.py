@@ -113,9 +113,9 @@ def of_comparison(comparison: "Comparison") -> Bundle:
     }
     methods = [f"{model.name}: {wording.methods_sentence(model.verification)}" for model in comparison.models]
     files["methods.md"] = "\n\n".join(map(markdown_text, methods)) + "\n"
-    files |= canvas.in_both_formats("bars", models.model_bars(comparison)) | canvas.in_both_formats(
-        "radar", models.radar(comparison)
-    )
+    files |= canvas.in_both_formats("bars", models.model_bars(comparison))
+    if len(first.official.stats) > 2:
+        files |= canvas.in_both_formats("radar", models.radar(comparison))
     return files | (canvas.in_both_formats("pareto", models.pareto(comparison)) if "fps" in table else {})
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cocoeval_bridge.core.findings import Finding, counted, listed
+from cocoeval_bridge.core.grid import NO_CAP
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.diff.cells import distinguishable
@@ -120,7 +121,7 @@ def _show_disagreements(screen: Screen, verification: Verification, name: str) -
             each.class_name or "all classes",
             "all" if each.iou is None else f"{each.iou:.2f}",
             each.area,
-            each.max_dets,
+            None if each.max_dets == NO_CAP else each.max_dets,
             each.quantity,
         )
         + distinguishable(each.official, each.engine)

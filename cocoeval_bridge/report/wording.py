@@ -1,9 +1,10 @@
 """Sentences about a run that several outputs share."""
 
-from cocoeval_bridge.benchmarks import official_grid
+from cocoeval_bridge.benchmarks import BENCHMARKS, official_grid
 from cocoeval_bridge.core.findings import counted
 from cocoeval_bridge.core.grid import COCO_IOUS, NO_CAP, Grid
 from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Run
+from cocoeval_bridge.formats.coco.categories import has_cocos_classes
 from cocoeval_bridge.report.text import cell_text, span
 from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.version import VERSION
@@ -19,6 +20,7 @@ REPAIR_PHRASES = {
     "degenerate-polygon": "polygons of under 3 points dropped",
     "duplicate-label": "duplicate label rows dropped",
     "empty-results": "an empty result list scored as 0",
+    "extra-images": "detections on images that the annotations leave out dropped",
     "extra-model-classes": "detections of unlabelled classes dropped",
     "field-types": "annotation fields read as numbers",
     "id-types": "id types unified",
@@ -44,14 +46,17 @@ NOT_COCO_ITSELF = (
 
 def is_coco_converted(run: Run) -> bool:
     names = [name.lower() for name in run.classes.names]
-    is_coco = (len(names) == 80 and names[0] == "person") or (names == ["person"] and len(run.sigmas) == 17)
+    is_coco = has_cocos_classes(names) or (names == ["person"] and len(run.sigmas) == 17)
     return is_coco and not run.source.label_format.has_areas
 
 
 def ground_truth_kind(run: Run) -> str:
     labels = run.source.label_format
-    if labels.crowd_noun:
-        return f"{labels.name} with {counted(int(run.objects.crowd.sum()), labels.crowd_noun)}"
+    if labels.crowd_noun and not labels.is_described_by_name:
+        crowds, count_too = int(run.objects.crowd.sum()), BENCHMARKS[run.benchmark].rules.crowds == "counted"
+        return f"{labels.name} with {counted(crowds, labels.crowd_noun)}{' counted' if crowds and count_too else ''}"
+    if labels.is_described_by_name:
+        return labels.name
     return f"{labels.name} (no crowds, {TASKS[run.task].label_areas})"
 
 
@@ -82,7 +87,9 @@ def verification_remarks(verification: Verification) -> list[str]:
     """What a reader of the numbers should also know."""
     run, grid, lines = verification.run, verification.official.grid, []
     usual = official_grid(run.task, run.benchmark).max_dets[-1]
-    if grid.max_dets[-1] != usual:
+    if grid.max_dets[-1] != usual and run.benchmark != DEFAULT_BENCHMARK:
+        lines.append(f"The cap is {grid.max_dets[-1]:,}, and not the benchmark's {usual:,}.")
+    elif grid.max_dets[-1] != usual:
         first = "has no value" if verification.first_line is None else f"is {verification.first_line:.4f}"
         lines.append(
             f"Every AP is at {grid.max_dets[-1]} detections. pycocotools' own first line is fixed at {usual}, "
@@ -120,14 +127,18 @@ def methods_sentence(verification: Verification) -> str:
     split = "" if run.source.split in (None, "all") else f"the {run.source.split} split, "
     subset = "a subset of " if reading.get("subset") else ""
     caps = "no cap" if grid.max_dets == (NO_CAP,) else f"maxDets {'/'.join(map(str, grid.max_dets))}"
+    if verification.benchmark.rules.caps_across_groups:
+        caps = verification.benchmark.rules.cap_words(grid)
     settings = [thresholds_phrase(grid, run.task), caps]
     change = verification.reference_change
     scorer = "a subclass of COCOeval" if change else "COCOeval"
     settings = [change, *settings] if change else settings
     rules = "" if run.benchmark == DEFAULT_BENCHMARK else f" by {verification.benchmark.rules.tool}'s rules"
+    settings += ["a class with no object counted as 0"] * any(each.code == "empty-classes" for each in run.findings)
     settings += ["classes ignored"] * grid.class_agnostic
+    number = f"{TASKS[run.task].noun.capitalize()} {verification.official.main_name}"
     sentence = (
-        f"{TASKS[run.task].noun.capitalize()} AP was computed{rules} with {scorer} of pycocotools "
+        f"{number} was computed{rules} with {scorer} of pycocotools "
         f"{verification.pycocotools_version} ({', '.join(settings)}) on {split}{subset}"
         f"{counted(len(run.images), 'image')} with {counted(len(run.objects), 'object')}, against "
         f"{ground_truth_kind(run)}"

@@ -45,6 +45,7 @@ class Task:
     json_form: str  # the same in words
     other_json_fields: Mapping[str, Any] = MappingProxyType({})  # other fields that may hold it, with their types
     is_polygon = False  # its shape is one polygon, and a `bbox` beside it is never used
+    trainers_count_crowds = False  # its crowds are difficult objects, and YOLO labels keep those, without the flag
     needs_points = False  # the data set must say how many points a shape has
     needs_box = True  # a label must have a box beside its shape
     own_options: tuple[str, ...] = ()  # reading options that only this task uses

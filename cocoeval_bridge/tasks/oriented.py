@@ -37,6 +37,7 @@ class OrientedTask(Task):
     other_json_fields = MappingProxyType({"rbox": NUMBERS, "obb": NUMBERS, "segmentation": list[NUMBERS]})
     json_form = "x and y of four corners; or a centre, a width, a height and an angle in radians"
     is_polygon = True
+    trainers_count_crowds = True
     needs_box = False
     overlap = "oriented"
     knobs = ("gaussian", "fits_rectangles")

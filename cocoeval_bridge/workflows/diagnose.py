@@ -11,6 +11,7 @@ from cocoeval_bridge.analysis import classes, confusion, errors, operating
 from cocoeval_bridge.analysis.at_threshold import AtThreshold
 from cocoeval_bridge.analysis.overlap import MEASURES
 from cocoeval_bridge.analysis.reading import reading
+from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.core.boxes import to_corners
 from cocoeval_bridge.core.findings import refusal
 from cocoeval_bridge.core.result import Result
@@ -36,6 +37,9 @@ class Diagnostics:
             raise refusal(
                 "bad-option", f"Give up to {MOST_SIZES} size ranges, each from low to high, none called 'all'."
             )
+        assert result.matches is not None
+        objects = replace(run.objects, crowd=run.objects.crowd & ~result.matches.required[0])  # some rules count them
+        run = replace(run, objects=objects)
         self.run, self.result, self.iou = run, result, iou
         self._conf, self._sizes = conf, sizes
         on_grid = result.grid.iou_index(iou) is not None
@@ -64,7 +68,10 @@ class Diagnostics:
 
     @cached_property
     def _confusion(self) -> pd.DataFrame:
-        return confusion.confusion_matrix(self.run, self.conf, self.iou)
+        run, matches = self.run, self.at_threshold.matches
+        if BENCHMARKS[run.benchmark].rules.caps_across_groups:  # what its filters drop is no mistake
+            run = run.take(np.flatnonzero(matches.counted[0]), np.sort(matches.ranked))
+        return confusion.confusion_matrix(run, self.conf, self.iou)
 
     @cached_property
     def _error_costs(self) -> pd.DataFrame:

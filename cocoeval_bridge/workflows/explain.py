@@ -10,14 +10,13 @@ from cocoeval_bridge.core.options import Options
 from cocoeval_bridge.core.progress import Progress, silent
 from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.core.summary import Stats
-from cocoeval_bridge.engine.conventions import by_name
 from cocoeval_bridge.engine.conventions.ultralytics import DEFAULT_INPUT_SIZE, ULTRALYTICS
 from cocoeval_bridge.explain.attempts import PLAIN_PYCOCOTOOLS, has_coarse_masks, tools_for
 from cocoeval_bridge.explain.claims import METRICS, Attempt, Claim, fitting, read_claimed
 from cocoeval_bridge.explain.stages import TITLES, Stage, coarse_mask_stages, knob_stages
 from cocoeval_bridge.workflows.as_written import repairs_of
 from cocoeval_bridge.workflows.model_card import card_beside
-from cocoeval_bridge.workflows.score import by_official_rules, rules, tried_by
+from cocoeval_bridge.workflows.score import by_official_rules, convention_named, rules, tried_by
 from cocoeval_bridge.workflows.verify import Verification, verify
 
 if TYPE_CHECKING:
@@ -92,8 +91,8 @@ class Explanation:
         return (*[trainer] * bool(near), *OTHER_CAUSES)
 
 
-def tool_named(name: str) -> Convention:
-    return PLAIN_PYCOCOTOOLS if name.strip().lower() == PLAIN_PYCOCOTOOLS.name else by_name(name)
+def tool_named(name: str, benchmark: str) -> Convention:
+    return PLAIN_PYCOCOTOOLS if name.strip().lower() == PLAIN_PYCOCOTOOLS.name else convention_named(name, benchmark)
 
 
 def explain(
@@ -108,7 +107,9 @@ def explain(
 ) -> Explanation:
     """From `source`'s number on the saved files. With only `claimed`, from the rules that give it, if any do."""
     claim, metrics = (None, METRICS[:1]) if claimed is None else read_claimed(claimed)
-    named = tool_named(source) if source else None if claim else ULTRALYTICS  # a wrong name is refused at once
+    named = (
+        tool_named(source, (official_run or run).benchmark) if source else None if claim else ULTRALYTICS
+    )  # a wrong name is refused at once
     verification = verification or verify(official_run or run, options | {"convention": None}, progress=progress)
     run = run if official_run else verification.run
     input_size = input_size or DEFAULT_INPUT_SIZE
@@ -169,7 +170,7 @@ def from_stages(
     from cocoeval_bridge.explain.waterfall import Step, waterfall
 
     last, run, result = stages[-1], verification.run, verification.official
-    _, official_rules = rules(by_official_rules(verification.options), run.task, run.benchmark)
+    _, official_rules = rules(by_official_rules(verification.options, run.benchmark), run.task, run.benchmark)
     official = Stage("official", "", last.run if same_labels else run, official_rules, result.grid)
     stages = [*stages, *knob_stages(last, official, keeps_thresholds=metric != "AP")]
     if result.grid.class_agnostic:
@@ -203,6 +204,8 @@ def _from_unrepaired_files(metric: str, verification: Verification) -> Explanati
 
 
 def _plain_stats(verification: Verification) -> Stats:
+    if verification.reference_change:
+        raise refusal("bad-option", "Plain pycocotools has no rules for this run. For COCO's rules, say `--from coco`.")
     if isinstance(plain := verification.as_written, str):
         raise refusal("bad-option", f"Plain pycocotools prints no number on these files: it stops with {plain}.")
     if plain is None and repairs_of(verification.run):

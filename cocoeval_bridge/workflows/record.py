@@ -52,6 +52,7 @@ class Record(msgspec.Struct, omit_defaults=True):
     labels: Input
     predictions: Input
     working_folder: str | None = None  # only where the data set's own paths are relative to it
+    reference: str | None = None  # the second scorer in words, where it is a subclass of COCOeval
 
 
 def make_record(verification: Verification, folder: Path) -> Record:
@@ -90,6 +91,7 @@ def make_record(verification: Verification, folder: Path) -> Record:
         labels=describe(run, run.objects, _portable(run.source.ground_truth, folder)),
         predictions=describe(run, run.detections, _portable(run.source.predictions, folder)),
         working_folder=_portable(run.source.working_folder, folder),
+        reference=verification.reference if verification.reference_change else None,
     )
 
 
@@ -120,7 +122,10 @@ def options_digest(options: dict[str, Any]) -> str:
 
 def describe(run: Run, shapes: Shapes, path: str | None) -> Input:
     digests = list(image_digests(run, shapes))
-    listing = (run.images.ids, run.classes.ids, run.classes.names, run.sigmas) if shapes is run.objects else ()
+    listing: tuple[object, ...] = (
+        (run.images.ids, run.classes.ids, run.classes.names, run.sigmas) if shapes is run.objects else ()
+    )
+    listing += (run.classes.frequencies,) if listing and run.classes.frequencies else ()
     by_image = {name: each[:SHORT_DIGEST] for name, each in zip(_image_keys(run), digests, strict=True)}
     return Input(path, digest(listing, digests), by_image)
 

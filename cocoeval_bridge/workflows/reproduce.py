@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from cocoeval_bridge.core.findings import listed, refusal
 from cocoeval_bridge.core.options import Function, Options, checked, declared, part
 from cocoeval_bridge.core.progress import Progress, silent
+from cocoeval_bridge.core.run import DEFAULT_BENCHMARK
 from cocoeval_bridge.diff.cells import distinguishable, gap
 from cocoeval_bridge.workflows import record as records
 from cocoeval_bridge.workflows.load import load_run
@@ -57,7 +58,7 @@ def reproduce(
     run = load_run(*inputs, options, records.resolved(record.working_folder, folder) if record.working_folder else None)
     if _left_crowds_out(record):
         run = run.without_crowds()
-    verification = verify(run, by_official_rules(options), progress=progress)
+    verification = verify(run, by_official_rules(options, run.benchmark), progress=progress)
 
     now = records.make_record(verification, folder)
     changes = [
@@ -80,7 +81,7 @@ def _options_to_repeat(record: Record, folder: Path) -> Options:
     given = {name: value for name, value in part(record.options, Options).items() if name not in NOT_REPEATED}
     paths = [name for name in records.PATH_OPTIONS if isinstance(given.get(name), str)]
     given |= {name: records.resolved(given[name], folder) for name in paths}
-    return checked(given | {"cache": False})
+    return checked({"benchmark": DEFAULT_BENCHMARK} | given | {"cache": False})  # older records name none
 
 
 def _left_crowds_out(record: Record) -> bool:

@@ -25,7 +25,11 @@ from cocoeval_bridge.tasks import TASKS
 def rules(options: Options, task: str, benchmark: str, tool: Convention | None = None) -> tuple[Grid, Convention]:
     """The grid and convention that the options ask for; with `tool`, that one's."""
     official = BENCHMARKS[benchmark].rules
-    convention = tool or (by_name(options["convention"]) if options["convention"] else official)
+    if official.caps_across_groups and options["class_agnostic"]:
+        raise refusal(
+            "bad-option", f"{official.tool}'s rules go by class. For `--class-agnostic`, add `--benchmark coco`."
+        )
+    convention = tool or (convention_named(options["convention"], benchmark) if options["convention"] else official)
     if convention.is_variant:
         own = {"name": convention.name, "tool": convention.tool, "integration": convention.integration}
         convention = replace(official, is_official=False, is_variant=True, **own)  # type: ignore[arg-type]
@@ -33,19 +37,31 @@ def rules(options: Options, task: str, benchmark: str, tool: Convention | None =
         convention = replace(convention, is_official=False)
     if not convention.scores(task):
         raise refusal("bad-option", f"{convention.tool} scores no {TASKS[task].plural}, so it has no rules for them.")
+    if convention.crowds == "dropped" and TASKS[task].trainers_count_crowds:
+        convention = replace(convention, crowds="counted")
     grid = chosen_grid(options, task, benchmark if convention.is_of_benchmark else DEFAULT_BENCHMARK)
     if convention.iou and not options["iou"]:
         grid = replace(grid, iou=convention.iou)
     return grid, replace(convention, image_cap=max(convention.image_cap, grid.max_dets[-1]))
 
 
-def by_official_rules(options: Options) -> Options:
+def convention_named(name: str, benchmark: str) -> Convention:
+    """Also one of those that only this benchmark's data is scored by."""
+    own = BENCHMARKS[benchmark]
+    return {each.name: each for each in (own.rules, *own.other_tools)}.get(name.strip().lower()) or by_name(name)
+
+
+def by_official_rules(options: Options, benchmark: str) -> Options:
     """The same options with the benchmark's rules in place of a convention's, at that convention's own thresholds."""
-    own = by_name(options["convention"]).iou if options["convention"] else None
+    own = convention_named(options["convention"], benchmark).iou if options["convention"] else None
     return options | {"convention": None, "iou": options["iou"] or own}
 
 
-def refuse_unused_caps(options: Options, convention: Convention) -> None:
+def refuse_unused(options: Options, task: str, benchmark: str) -> None:
+    """Options that the chosen rules would ignore."""
+    _, convention = rules(options | {"max_dets": None}, task, benchmark)
+    if not convention.by_size:
+        refuse_ignored(options, {"sizes": f"{convention.name} has no size ranges"})
     highest = np.max(options["max_dets"] or 0)
     if convention.cap == "none":
         refuse_ignored(options, {"max_dets": f"{convention.name} has no cap"})
@@ -118,9 +134,13 @@ def _cap_note(run: Run, result: Result, options: Options) -> list[Finding]:
     assert matches is not None
     limit = result.grid.max_dets[-1]
     cut = len(run.detections) - int((matches.rank < limit).sum())
-    if not cut or result.main is None:
+    if not cut or result.main is None or convention.cap == "none":
         return []
-    cap = f"{limit} an image and class" if convention.cap == "class" else f"{convention.image_cap} an image"
+    cap = {
+        "class": f"{limit} an image and class",
+        "image": f"{convention.image_cap} an image",
+        "best-of-data-set": f"{limit:,} a class",
+    }.get(convention.cap, f"{limit} an image")
     uncapped = replace(grid, max_dets=(NO_CAP,)), replace(convention, cap="none", class_caps=None, by_size=False)
     try:
         free = evaluate(run, *uncapped, options["device"], patient=False)
@@ -134,6 +154,7 @@ def _cap_note(run: Run, result: Result, options: Options) -> list[Finding]:
     lost = int(free.matches.at(grid.iou[0]).true_positive.sum() - matches.at(grid.iou[0]).true_positive.sum())
     if not lost:
         return []
+    cut -= len(run.detections) - len(free.matches.ranked)  # those that other rules leave out
     change = (free.main or 0) - result.main
     message = (
         f"The cap of {cap} cuts {counted(cut, 'detection')}, with {counted(lost, 'real match')} among them. "

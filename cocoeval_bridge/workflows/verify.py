@@ -29,7 +29,7 @@ from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.workflows.as_written import as_written
 from cocoeval_bridge.workflows.score import (
     by_official_rules,
-    refuse_unused_caps,
+    refuse_unused,
     require_number,
     rules,
     score,
@@ -98,7 +98,7 @@ class Verification:
         """The engine's result by the official rules, whose matches lie behind the official numbers."""
         if self.convention.is_official:
             return self.engine
-        return score(self.run, by_official_rules(self.options))
+        return score(self.run, by_official_rules(self.options, self.run.benchmark))
 
     @property
     def is_of_engine(self) -> bool:
@@ -127,8 +127,8 @@ class Verification:
         if self.candidate:
             return f"{other} are within {self.options['atol']:g} in the {counted(diff.compared, 'value')} compared"
         grid = self.official.grid
-        has_panels = len(grid.iou) > 1 and len(grid.areas) > 1
-        what = f"precision and recall for every class{', threshold and size' if has_panels else ''}"
+        axes = ", threshold and size" if len(grid.areas) > 1 else " and threshold"
+        what = f"precision and recall for every class{axes * (len(grid.iou) > 1)}"
         return f"{other} give the same {what if self.is_of_engine else 'AP for every class and threshold'}"
 
     def disagreements(self) -> "pd.DataFrame":
@@ -159,10 +159,10 @@ def verify(
     A candidate that returns no per-class numbers is given the classes apart if it disagrees, or if `every_class`.
     """
     own_grid, convention = rules(options, run.task, run.benchmark)
-    grid, official_rules = rules(by_official_rules(options), run.task, run.benchmark)
+    grid, _ = rules(by_official_rules(options, run.benchmark), run.task, run.benchmark)
     if convention.is_official:
-        refuse_unused_caps(options, official_rules)
-    _check_combination(options, convention, candidate)
+        refuse_unused(options, run.task, run.benchmark)
+    _check_combination(options, convention, candidate, run.benchmark)
     run = candidate.fitted(run) if candidate else run
     run = run.pooled() if grid.class_agnostic and not TASKS[run.task].reference_pools_classes else run
     summary = run.benchmark if convention.is_of_benchmark else DEFAULT_BENCHMARK
@@ -179,7 +179,11 @@ def verify(
         with engine_work(cores=None if pending.cached else 1):  # the workers fill the cores
             engine = score(run, options)
             notes = scoring_notes(run, engine, options)
-            compared = score(run, by_official_rules(options)) if claims and not convention.is_official else engine
+            compared = (
+                score(run, by_official_rules(options, run.benchmark))
+                if claims and not convention.is_official
+                else engine
+            )
         call = candidate(as_corners_give_it(run)) if candidate else None
         if candidate and call and call.answer is None:
             raise refusal("candidate-failed", f"{candidate.name} {call.fault}. `audit` tries it on small inputs.")
@@ -212,10 +216,12 @@ def verify(
     return _with_candidate(verification, candidate, call, progress, every_class) if candidate and call else verification
 
 
-def _check_combination(options: Options, convention: Convention, candidate: Candidate | None) -> None:
+def _check_combination(options: Options, convention: Convention, candidate: Candidate | None, benchmark: str) -> None:
     if not candidate:
         refuse_ignored(options, dict.fromkeys(declared(Function), "it describes a candidate and none is given"))
-    elif not convention.is_official or options["class_agnostic"]:
+    elif benchmark != DEFAULT_BENCHMARK:
+        raise refusal("bad-option", "A candidate is compared by COCO's rules. Add `--benchmark coco`.")
+    elif not convention.is_official or options["class_agnostic"] or options["sizes"]:
         raise refusal("bad-option", "A candidate is compared by COCO's rules, class by class. Drop the other option.")
 
 

@@ -19,7 +19,7 @@ from devtools.measure import PRODUCT, best_of, heading, process, row
 from devtools.workloads import SHAPES, coco_files, yolo_folder
 
 USUAL = ("tiny", "coco", "dense", "large")
-BOX_SHAPES = [name for name, shape in SHAPES.items() if shape.task == "bbox"]
+BOX_SHAPES = [name for name, shape in SHAPES.items() if shape.task == "bbox" and not shape.federated]
 PEER_SCRIPT = (sys.executable, peers.__file__)
 
 
@@ -39,7 +39,7 @@ def against_rust(title, names, seed, calls):
     for name in names:
         with contextlib.redirect_stdout(io.StringIO()):
             timed = calls(SHAPES[name], coco_files(name, seed))
-        times = best_of(3 if name == "large" else 7, **timed)
+        times = best_of(3 if name in ("large", "lvis") else 7, **timed)
         row(
             name,
             *(f"{times[each]:.3g} s" if each in times else "" for each in ("ours", *peers.RUST)),
@@ -49,9 +49,12 @@ def against_rust(title, names, seed, calls):
 
 def engine(names, seed):
     def calls(shape, files):
-        loaded = {peer: peers.load(peer, *files, ahead=True) for peer in peers.fastest_for(shape.task)}
+        loaded = {
+            peer: peers.load(peer, *files, ahead=True, lvis=shape.federated) for peer in peers.fastest_for(shape.task)
+        }
         theirs = {
-            peer: partial(peers.evaluate, peer, each, shape.task, shape.max_dets) for peer, each in loaded.items()
+            peer: partial(peers.evaluate, peer, each, shape.task, shape.max_dets, shape.federated)
+            for peer, each in loaded.items()
         }
         return {"ours": partial(cb.score, cb.load(*files, task=shape.task), max_dets=shape.max_dets), **theirs}
 
@@ -61,14 +64,15 @@ def engine(names, seed):
 def files(names, seed):
     def calls(shape, paths):
         def theirs(peer):
-            return peers.evaluate(peer, peers.load(peer, *paths), shape.task, shape.max_dets)
+            loaded = peers.load(peer, *paths, lvis=shape.federated)
+            return peers.evaluate(peer, loaded, shape.task, shape.max_dets, shape.federated)
 
         ours = {"ours": lambda: cb.score(cb.load(*paths, task=shape.task), max_dets=shape.max_dets)}
         return ours | {peer: partial(theirs, peer) for peer in peers.fastest_for(shape.task)}
 
     against_rust(
         "`cb.load` + `cb.score` from COCO files, imports done",
-        names or (*USUAL, "masks", "keypoints", "dota"),
+        names or (*USUAL, "masks", "keypoints", "dota", "lvis"),
         seed,
         calls,
     )
@@ -77,14 +81,14 @@ def files(names, seed):
 def verify(names, seed):
     columns = ("plain pycocotools", "`verify`", "share of its time", "cached `verify`", "share", "`score`")
     heading("Whole processes, with peak PSS summed over workers", "workload", *columns)
-    for name in names or (*USUAL, "masks", "keypoints", "dota"):
+    for name in names or (*USUAL, "masks", "keypoints", "dota", "lvis"):
         with tempfile.TemporaryDirectory() as folder:
             # Reading PSS takes time from the workers, so memory is measured in a run of its own.
             peak = process(*PRODUCT, "verify", *arguments(name, seed), memory=True).megabytes
             first = process(*PRODUCT, "verify", *arguments(name, seed), cache=folder)._replace(megabytes=peak)
             again = process(*PRODUCT, "verify", *arguments(name, seed), cache=folder, repeats=3)
         alone = process(*PRODUCT, "score", *arguments(name, seed), memory=True)
-        if name in ("large", "dota"):  # plain pycocotools has too little memory for one, and no rules for the other
+        if name in ("large", "dota", "lvis"):  # plain pycocotools has too little memory, or no rules
             row(name, "not run", first, "", again, "", alone)
         else:
             plain = peer_process("pycocotools", name, seed)

@@ -4,25 +4,32 @@ import argparse
 import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 
 import cocoeval_bridge as cb
 from cocoeval_bridge.benchmarks import BENCHMARKS
+from cocoeval_bridge.diff.cells import compare_arrays
 from cocoeval_bridge.reference.official import official_result
 from cocoeval_bridge.tasks import TASKS
-from devtools import hurtful, turned
+from devtools import filtered, hurtful, turned
 
 
 def differing_cells(seed, task="bbox", device="cpu", benchmark="coco"):
     """(cells that differ, cells compared). Where plain COCOeval cannot score the run, our subclass of it does."""
-    if task != "obb":
+    if task != "obb" and benchmark == "coco":
         return hurtful.differing_cells(seed, task, device)
-    truth, results, loading, scoring = turned.make(seed)
-    scoring |= {} if benchmark == "coco" else {"max_dets": None}
+    if benchmark == "visdrone":
+        truth, results, loading, scoring = filtered.for_visdrone(seed)
+    else:
+        truth, results, loading, scoring = turned.make(seed) if task == "obb" else filtered.for_lvis(seed, task)
+    scoring |= {"max_dets": None} if benchmark.startswith("dota") else {}
     run = cb.load(truth, results, benchmark=benchmark, **loading)
-    ours = cb.score(run, device=device, **scoring)
-    theirs = official_result(run, ours.grid, "plain")
-    return hurtful.cells_apart(ours, {name: getattr(theirs, name) for name in ("precision", "recall", "scores")})
+    if benchmark == "visdrone":  # as from its own files, whose rows stay unsorted
+        run = replace(run, detections=cb.load(truth, results, **loading).detections)
+    ours = cb.score(run, device=device, sizes=[2, 32] if seed % 3 == 0 else None, **scoring)
+    diff = compare_arrays(official_result(run, ours.grid, "plain" if seed % 2 else "sharded"), ours)
+    return diff.differing, diff.compared
 
 
 def main():

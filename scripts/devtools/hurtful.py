@@ -152,10 +152,7 @@ def differing_cells(seed, task="bbox", device="cpu"):
     """(cells that differ between the engine and the textbook, cells compared) on one generated run."""
     truth, results, loading, scoring = make(seed, task)
     ours = cb.score(cb.load(truth, results, **loading), device=device, **scoring)
-    return cells_apart(ours, textbook(truth, results, task, loading.get("sigmas"), **scoring).eval)
-
-
-def cells_apart(ours, theirs):
+    theirs = textbook(truth, results, task, loading.get("sigmas"), **scoring).eval
     pairs = [(getattr(ours, name), theirs[name]) for name in ("precision", "recall", "scores")]
     assert all(one.shape == other.shape for one, other in pairs)
     return sum(int((one != other).sum()) for one, other in pairs), sum(one.size for one, _ in pairs)

@@ -12,7 +12,7 @@ def fastest_for(task):
     return ("hotcoco",) if task == "obb" else RUST
 
 
-def load(peer, truth, results, ahead=False):
+def load(peer, truth, results, ahead=False, lvis=False):
     """With `ahead`, as far as the peer can prepare before scoring starts."""
     if peer == "vernier":
         from vernier.instance import CocoDataset
@@ -25,19 +25,22 @@ def load(peer, truth, results, ahead=False):
             found = np.array(
                 [(d["image_id"], *d["bbox"], d["score"], d["category_id"]) for d in msgspec.json.decode(found)]
             )
-        return CocoDataset.from_json(Path(truth).read_bytes()), found
+        return (CocoDataset.from_lvis_json if lvis else CocoDataset.from_json)(Path(truth).read_bytes()), found
     labels = import_module("pycocotools.coco" if peer == "pycocotools" else peer).COCO(str(truth))
     return labels, labels.loadRes(str(results))
 
 
-def evaluate(peer, loaded, task, max_dets):
+def evaluate(peer, loaded, task, max_dets, lvis=False):
     if peer == "vernier":
         from vernier import instance
 
         kind = {"bbox": instance.Bbox, "segm": instance.Segm, "keypoints": instance.Keypoints}[task]()
-        return instance.Evaluator(kind, "strict", tuple(max_dets)).evaluate(*loaded, num_threads=os.cpu_count())
+        caps = (1, 10, *max_dets) if lvis else tuple(max_dets)  # its summary needs three
+        return instance.Evaluator(kind, "strict", caps).evaluate(*loaded, num_threads=os.cpu_count())
     module = import_module("pycocotools.cocoeval" if peer == "pycocotools" else peer)
-    evaluation = (module.COCOeval_faster if peer == "faster_coco_eval" else module.COCOeval)(*loaded, task)
+    evaluation = (module.COCOeval_faster if peer == "faster_coco_eval" else module.COCOeval)(
+        *loaded, task, **{"lvis_style": True} if lvis else {}
+    )
     evaluation.params.maxDets = list(max_dets)
     evaluation.evaluate()
     evaluation.accumulate()

@@ -27,6 +27,7 @@ class Shape:
     task: str = "bbox"
     max_dets: tuple[int, ...] = (1, 10, 100)
     most: int = 0  # if set, a few images hold up to this many objects, and detections in proportion
+    federated: bool = False  # as LVIS: every image has all its detections, and lists classes
     canvas: tuple[int, int] = (WIDTH, HEIGHT)
 
 
@@ -42,6 +43,7 @@ SHAPES = {
     "crowds": Shape(2000, 10, 20, 140, crowds=0.5, side=120),
     "masks": Shape(5000, 80, 7.3, 60, task="segm"),
     "keypoints": Shape(5000, 1, 2.2, 25, side=110, task="keypoints", max_dets=(20,)),
+    "lvis": Shape(4800, 1203, 10.5, 1000, crowds=0, max_dets=(300,), federated=True),
     "dota": Shape(
         5000, 15, 20, 70, crowds=0, side=20, task="obb", max_dets=(1, 100, 2000), most=2000, canvas=(1024, 1024)
     ),
@@ -81,7 +83,7 @@ def draw(shape, seed):
     objects = {"image": image, "label": label, "boxes": boxes.round(2), "crowd": rng.random(len(image)) < shape.crowds}
 
     budget = np.full(shape.images, int(shape.detections))
-    if not shape.even:
+    if not shape.even and not shape.federated:
         budget = np.minimum(
             rng.poisson(shape.detections * (0.25 + 0.87 * counts / shape.objects)) + 1, 2 * shape.most or 300
         )
@@ -94,7 +96,7 @@ def draw(shape, seed):
     near[:, 2:] = near[:, 2:].clip(min=1)
     said = np.where(rng.random(len(source)) < 0.9, label[source], rng.choice(shape.classes, len(source), p=popularity))
     clutter = np.repeat(np.arange(shape.images), budget - np.bincount(image[source], minlength=shape.images))
-    clutter_label, clutter_boxes = scattered(clutter, 0.45)
+    clutter_label, clutter_boxes = scattered(clutter, 0.85 if shape.federated else 0.45)
     scores = np.r_[rng.beta(1.3, 1.2, len(source)) * 0.25**attempt + 0.001, 0.001 * (1 + rng.pareto(0.9, len(clutter)))]
     scores = np.full(len(scores), 0.5) if shape.tied else scores.clip(max=0.99).round(5)
     found = {
@@ -154,7 +156,20 @@ def as_coco(shape, seed):
         "categories": [{"id": each + 1, "name": f"class{each}"} for each in range(shape.classes)],
         "annotations": records(objects, **labels),
     }
+    if shape.federated:
+        _list_classes(truth, rng)
     return truth, records(found, **results, score=found["scores"])
+
+
+def _list_classes(truth, rng):
+    present, count = {each["id"]: set() for each in truth["images"]}, len(truth["categories"])
+    for each in truth["annotations"]:
+        present[each["image_id"]].add(each["category_id"])
+    for each in truth["images"]:
+        each["neg_category_ids"] = sorted(set(rng.integers(1, count + 1, 8).tolist()) - present[each["id"]])
+        each["not_exhaustive_category_ids"] = [key for key in sorted(present[each["id"]]) if rng.random() < 0.1]
+    for each in truth["categories"]:
+        each["frequency"] = "fcr"[3 * (each["id"] - 1) // count]
 
 
 def _rectangles(boxes, angle):

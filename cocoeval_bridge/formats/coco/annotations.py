@@ -6,18 +6,21 @@ import struct
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.core.findings import Findings, InputError, Place, refusal
 from cocoeval_bridge.core.limits import MAX_MAGNITUDE
 from cocoeval_bridge.core.quadrilaterals import RECTANGLE_VALUES
 from cocoeval_bridge.core.ragged import Bools, Floats, Ints
 from cocoeval_bridge.core.run import COCO_JSON
 from cocoeval_bridge.core.written import WrittenId, WrittenShapes, packed
+from cocoeval_bridge.formats.coco.lvis import IMAGE_FIELDS, with_lvis_fields
 from cocoeval_bridge.formats.parsed import ParsedTruth, PointShape
 from cocoeval_bridge.formats.syntax.json_data import Distinct, JsonData, box_rows
 from cocoeval_bridge.tasks import KEYPOINTS, TASKS
@@ -25,6 +28,7 @@ from cocoeval_bridge.tasks.base import Task
 
 FORM = "A COCO annotation file is an object with `images`, `annotations` and `categories`."
 NUMERIC_FIELDS = ("area", "iscrowd", "ignore", "num_keypoints")
+BENCHMARK_KEY = "cocoeval_bridge_benchmark"  # in `info`, so that a converted file is scored as its source was
 NO_BOX = (0.0,) * 4
 FIVE_VALUES = (
     "has five values in `bbox`, whose angle tools measure in different ways. Write an oriented box as `poly` (four "
@@ -44,6 +48,7 @@ class Category(msgspec.Struct, gc=False):
     name: str | int | None = None
     keypoints: list[Any] | None = None
     supercategory: Any = None
+    frequency: Any = None
 
 
 class _Annotation(msgspec.Struct, gc=False):
@@ -68,7 +73,8 @@ def _file_type(deferred: Any) -> Any:
     fields = dict.fromkeys(field for task in other_tasks() for field in task.json_fields)
     geometry = [(field, deferred, None) for field in fields]
     annotation: Any = msgspec.defstruct("Annotation", geometry, bases=(_Annotation,), gc=False)
-    image: Any = msgspec.defstruct("Image", [("neg_category_ids", deferred, None)], bases=(Image,), gc=False)
+    of_lvis = [("coco_url", Any, None), *((field, deferred, None) for field in IMAGE_FIELDS)]
+    image: Any = msgspec.defstruct("Image", of_lvis, bases=(Image,), gc=False)
     lists = [("images", list[image]), ("categories", list[Category]), ("annotations", list[annotation])]
     return msgspec.defstruct("File", [*lists, ("info", deferred, msgspec.UNSET)])
 
@@ -79,9 +85,8 @@ def parse_annotations(data: JsonData, findings: Findings) -> ParsedTruth:
     file = data.decode(_file_type(data.deferred), FORM)
     if not file.images or not file.categories:
         raise refusal("bad-dataset", f"{data.name} lists no images or no categories. {FORM}")
-    if file.images[0].neg_category_ids is not None:
-        findings.add("lvis-ground-truth", f"{data.name} is LVIS ground truth, whose federated rules are not supported.")
-    if file.info is msgspec.UNSET:
+    is_lvis = any(each.neg_category_ids is not None for each in file.images)
+    if file.info is msgspec.UNSET and not is_lvis:
         message = "has no `info`, on which pycocotools 2.0.9 and 2.0.10 stop with a KeyError. No number depends on it."
         findings.add("missing-info", f"{data.name} {message}")
 
@@ -99,7 +104,7 @@ def parse_annotations(data: JsonData, findings: Findings) -> ParsedTruth:
 
     sizes = np.array([(each.width or 0, each.height or 0) for each in file.images])
     point_count = geometry.usual_point_count() or len(file.categories[0].keypoints or ())
-    return ParsedTruth(
+    parsed = ParsedTruth(
         format=COCO_JSON,
         name=data.name,
         image_ids=image_ids,
@@ -117,6 +122,17 @@ def parse_annotations(data: JsonData, findings: Findings) -> ParsedTruth:
         holds=[task for task in other_tasks() if (point_count if task.needs_points else geometry.any_with(task))],
         point_shape=PointShape(point_count, 3) if point_count else None,
     )
+    parsed = with_lvis_fields(parsed, data, file.images, file.categories, findings) if is_lvis else parsed
+    return replace(parsed, benchmark=_stated_benchmark(data, file.info) or parsed.benchmark)
+
+
+def _stated_benchmark(data: JsonData, info: Any) -> str | None:
+    if info is msgspec.UNSET:
+        return None
+    with suppress(InputError):  # `info` may hold anything
+        stated = str(data.part("info", info).decode(dict[str, Any], "").get(BENCHMARK_KEY))
+        return stated if stated in BENCHMARKS else None
+    return None
 
 
 def _has_root(categories: Sequence[Category]) -> bool:

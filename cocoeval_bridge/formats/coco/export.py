@@ -10,7 +10,9 @@ import numpy as np
 from cocoeval_bridge.core.files import Content
 from cocoeval_bridge.core.process_state import collector_paused
 from cocoeval_bridge.core.ragged import Ints
-from cocoeval_bridge.core.run import EVERY_ROW, Run, Shapes
+from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, EVERY_ROW, Run, Shapes
+from cocoeval_bridge.formats.coco.annotations import BENCHMARK_KEY
+from cocoeval_bridge.formats.coco.lvis import IMAGE_FIELDS
 from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.version import VERSION
 
@@ -40,14 +42,19 @@ def ground_truth_json(
     if objects.ignore.any() and "num_keypoints" not in columns:  # for a benchmark's own subclass of COCOeval
         columns["ignore"] = objects.ignore[rows] * 1
     images = np.arange(len(ids)) if images is None else images
-    listing = {"id": [ids[row] for row in images], "file_name": [names[row] for row in images]}
+    listing: dict[str, Any] = {"id": [ids[row] for row in images], "file_name": [names[row] for row in images]}
+    info = {"description": f"Converted from {run.source.format} by cocoeval-bridge {VERSION}"}
+    categories = {"id": run.classes.ids[classes], "name": run.classes.names[classes]}
+    if run.images.checks:
+        listing |= {name: [run.images.checks[row][side] for row in images] for side, name in enumerate(IMAGE_FIELDS)}
+        categories["frequency"] = run.classes.frequencies[classes]
     return _ENCODER.encode(
         {
-            "info": {"description": f"Converted from {run.source.format} by cocoeval-bridge {VERSION}"},
+            "info": info if run.benchmark == DEFAULT_BENCHMARK else info | {BENCHMARK_KEY: run.benchmark},
             "images": msgspec.Raw(
                 _records(listing | dict(zip(("width", "height"), run.images.sizes[images].T, strict=True)))
             ),
-            "categories": msgspec.Raw(_records({"id": run.classes.ids[classes], "name": run.classes.names[classes]})),
+            "categories": msgspec.Raw(_records(categories)),
             "annotations": msgspec.Raw(_records(columns)),
         }
     )

@@ -111,12 +111,15 @@ class JsonResults:
         parts: list[tuple[Ints, Ints, Floats, Floats]] = []
         values: list[Any] = []
         holds: list[Task] = []
+        form = FORM.replace("`bbox`", f"`{task.json_field}` ({task.json_form})") if task.is_polygon else FORM
         all_have_boxes = not task.is_polygon
-        field = next((each for each in task.json_fields if each in self._first), task.json_field)
-        for batch in data.decode_list(_BareBox if is_bare else _result_type(task, field, data.deferred), FORM):
+        field = next((each for each in task.json_fields if not data.is_blank(self._first.get(each))), task.json_field)
+        for batch in data.decode_list(_BareBox if is_bare else _result_type(task, field, data.deferred), form):
             if batch and not count and not is_bare:
                 others = (each for each in other_tasks() if each is not task and each.json_field != field)
                 holds = [each for each in others if not data.is_blank(getattr(batch[0], each.json_field))]
+                is_turned = any(not data.is_blank(self._first.get(each)) for each in ORIENTED_FIELDS)
+                holds += [ORIENTED] if is_turned and task.only_boxes and ORIENTED not in holds else []
             if (count := count + len(batch)) > MAX_ROWS:
                 raise refusal("over-limit", f"{self.name} passes the limit of {MAX_ROWS:,} detections.")
             keys, names = [each.image_id for each in batch], [] if is_bare else [each.file_name for each in batch]

@@ -9,7 +9,7 @@ from typing import Any, cast
 from cocoeval_bridge.core.findings import refusal
 from cocoeval_bridge.core.options import Options
 from cocoeval_bridge.core.ragged import Floats
-from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Run
 from cocoeval_bridge.engine.conventions.ultralytics import DEFAULT_INPUT_SIZE, ULTRALYTICS
 from cocoeval_bridge.workflows.load import load_run
 
@@ -74,6 +74,7 @@ class Observed:
             "split": split,
             "category_ids": None if self.images is None else "one-based",
             "class_agnostic": self.single_cls,
+            "benchmark": options["benchmark"] or (DEFAULT_BENCHMARK if self.single_cls else None),
             "classes": self.classes and tuple(self.classes),
             "subset": options["subset"] if self.files is None else tuple(self.files),
             "accept": (*options["accept"], ONE_CLASS),

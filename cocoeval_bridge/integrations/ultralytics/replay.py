@@ -34,7 +34,11 @@ _Rows = TypeVar("_Rows", bound=Shapes)
 def explain_observed(observed: Observed, run: Run, options: Options, progress: Progress) -> Explanation:
     """Verify `run`, which holds the saved predictions, and account for the number that the validator printed."""
     printed, name = observed.printed[run.task], f"ultralytics@{observed.version}"
-    scored = scored_run(observed, run.pooled() if observed.single_cls else run)
+    own = run
+    if run.images.checks:  # LVIS' own file was found, but the validator scored the YOLO labels
+        assert run.source.ground_truth
+        own, _ = observed.load(run.source.ground_truth, run.source.split, options | {"benchmark": "coco"})
+    scored = scored_run(observed, own.pooled() if observed.single_cls else own)
     if not scored:
         remark = f"What Ultralytics {observed.version} scored was not recognised, so its saved predictions were used."
         run = replace(run, source=replace(run.source, remarks=(*run.source.remarks, remark)))
@@ -42,9 +46,8 @@ def explain_observed(observed: Observed, run: Run, options: Options, progress: P
 
     verification = verify(run, options, progress=progress)
     convention = replace(by_name(name), image_cap=max(observed.max_det, 1), cap_grows=False)
-    explanation = from_stages(
-        _Way(observed, scored, verification.run, convention).stages, verification, same_labels=True
-    )
+    way = _Way(observed, scored, verification.run if own is run else own, convention)
+    explanation = from_stages(way.stages, verification, same_labels=own is run)
     claim = Claim("AP", repr(printed), printed, 0)
     return replace(explanation, claim=claim, has_other_shapes=len(observed.printed) > 1, is_measured=True)
 

@@ -56,7 +56,7 @@ def validate(
     arguments, options = _reconciled(arguments, options)
     if out:
         check_replaceable(out, KEPT)
-    labels = load_runs([(data, None)], options | {"pred_names": None, "classes": None, "benchmark": None})[0]
+    labels = load_runs([(data, None)], options | {"pred_names": None, "classes": None, "benchmark": "coco"})[0]
     if not labels.source.label_format.is_ultralytics_own:
         raise refusal(
             "bad-dataset", f"Ultralytics validates on YOLO labels, and {data.name} is {labels.source.format}."

@@ -21,6 +21,10 @@ class DotaEval(OrientedEval):
         if not objects and not detections:
             return None
         thresholds, difficult = self.params.iouThrs, [self.is_difficult(each) for each in objects]
+        outside, is_out_of_range = (
+            np.array([not area_range[0] <= each["area"] <= area_range[1] for each in side], bool)
+            for side in (objects, detections)
+        )
         is_true, is_ignored = np.zeros((2, len(thresholds), len(detections)), bool)
         if objects and detections:
             table = overlaps(detections, objects, [False] * len(objects), thresholds)
@@ -33,10 +37,16 @@ class DotaEval(OrientedEval):
                     if difficult[best]:
                         is_ignored[level, place] = True
                     elif best not in taken:
-                        is_true[level, place] = True
+                        (is_ignored if outside[best] else is_true)[level, place] = True
                         taken.add(best)
         scores = [each["score"] for each in detections]
-        return {"dtScores": scores, "dtMatches": is_true, "dtIgnore": is_ignored, "gtIgnore": np.array(difficult, bool)}
+        is_ignored |= is_out_of_range & ~is_true  # DOTA itself has no size ranges, so these go as in COCO
+        return {
+            "dtScores": scores,
+            "dtMatches": is_true,
+            "dtIgnore": is_ignored,
+            "gtIgnore": outside | np.array(difficult, bool),
+        }
 
 
 class DotaEvalCountingDifficult(DotaEval):

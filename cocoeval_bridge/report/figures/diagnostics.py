@@ -45,7 +45,7 @@ def precision_recall(diagnostics: Diagnostics) -> Figure:
         axes = figure.subplots()
         handles = _draw_curves(axes, table.index.to_numpy(), table.to_numpy().T, mean)
         axes.set(title=f"Precision and recall at {_at(diagnostics)}", xlabel="recall", ylabel="precision")
-        legend(figure, handles, [f"mean, AP {mean.mean():.3f}", *names], loc="outside right upper")
+        legend(figure, handles, [f"mean of these, AP {mean.mean():.3f}", *names], loc="outside right upper")
     return figure
 
 
