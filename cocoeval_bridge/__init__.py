@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from cocoeval_bridge.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from cocoeval_bridge import compat
     from cocoeval_bridge.analysis import overlap
     from cocoeval_bridge.api import (
         attach,
@@ -42,6 +43,7 @@ __all__ = [
     "attach",
     "audit",
     "compare",
+    "compat",
     "convert",
     "diagnose",
     "explain",
@@ -58,7 +60,7 @@ __all__ = [
     "verify",
     "write_report",
 ]
-_MODULES = {"overlap": "analysis.overlap", "figures": "report.figures", "tables": "report.tables"}
+_MODULES = {"compat": "compat", "overlap": "analysis.overlap", "figures": "report.figures", "tables": "report.tables"}
 _HOMES = {
     "Evaluator": "evaluator", "from_cocoeval": "audit.adapters", "InputError": "core.findings",
     "Result": "core.result", "Run": "core.run",

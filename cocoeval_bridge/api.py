@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from typing_extensions import Unpack
 
-from cocoeval_bridge.benchmarks import under_benchmark
+from cocoeval_bridge.benchmarks import BENCHMARKS, under_benchmark
 from cocoeval_bridge.core.findings import refusal
 from cocoeval_bridge.core.option_values import INPUT_SIZE, one_of
 from cocoeval_bridge.core.options import (
@@ -36,6 +36,7 @@ from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.engine.conventions.ultralytics import ULTRALYTICS
 from cocoeval_bridge.explain.attempts import has_coarse_masks
 from cocoeval_bridge.formats.coco.export import coco_files
+from cocoeval_bridge.formats.coco.results import plain_results
 from cocoeval_bridge.formats.submissions import SUBMISSIONS
 from cocoeval_bridge.loading.sources import GroundTruth, Results
 from cocoeval_bridge.workflows import outputs
@@ -58,13 +59,14 @@ Sizes = Mapping[str, tuple[float, float]]
 
 
 def load(
-    ground_truth: GroundTruth, predictions: Results | Iterable[Any] | None = None, **options: Unpack[Loading]
+    ground_truth: GroundTruth | Any, predictions: Results | Iterable[Any] | Any = None, **options: Unpack[Loading]
 ) -> Run:
     """Read and check a run. Its `findings` hold repairs and notes.
 
-    Both inputs may be paths, or dicts and lists in COCO form. `predictions` may also be what Ultralytics' `predict`
-    returns.
+    Both inputs may be paths, dicts and lists in COCO form, or pycocotools' `COCO` objects. `predictions` may also be
+    its N x 7 array, or what Ultralytics' `predict` returns.
     """
+    ground_truth, predictions = getattr(ground_truth, "dataset", ground_truth), plain_results(predictions)
     if not isinstance(predictions, str | PathLike | dict | None):
         from cocoeval_bridge.integrations.ultralytics.predicted import as_results
 
@@ -89,12 +91,12 @@ def verify(
     run: Run, candidate: "MapFunction | str | None" = None, *, progress: Progress = silent, **options: Unpack[Verifying]
 ) -> "Verification":
     """Score with pycocotools and with the engine, or with `candidate` in its place, and compare every cell."""
-    from cocoeval_bridge.audit.adapters import candidate_from
+    from cocoeval_bridge.audit.adapters import candidate_if_any
     from cocoeval_bridge.workflows.verify import verify
 
     chosen = _with_a_use_for_seed(checked(_as_loaded(run) | options, Verifying))
     run = under_benchmark(run, chosen["benchmark"])
-    return verify(run, chosen, None if candidate is None else candidate_from(candidate, chosen), progress)
+    return verify(run, chosen, candidate_if_any(candidate, chosen, run.task), progress)
 
 
 def save(verification: "Verification", out: AnyPath) -> list[Path]:
@@ -114,6 +116,8 @@ def convert(run: Run, out: AnyPath, to: str | None = None) -> list[Path]:
     has_predictions = bool(run.source.predictions or len(run.detections))
     if to is not None and (not has_predictions or run.source.options.get("class_agnostic")):
         raise refusal("bad-option", "`--to` writes predictions with their classes, and none are given.")
+    if to is not None and run.source.options.get("classes") and BENCHMARKS[run.benchmark].rules.caps_across_groups:
+        raise refusal("bad-option", "`--classes` would be ignored, since this benchmark's caps need every detection.")
     files = coco_files(run, has_predictions) if to is None else SUBMISSIONS[one_of(SUBMISSIONS).read("to", to)](run)
     return outputs.write_outputs(Path(out), {"conversion": files}, [run])
 
@@ -143,8 +147,10 @@ def explain(
     return explain(run, chosen, source, None if claimed is None else str(claimed), official, imgsz, progress)
 
 
-def audit(function: "MapFunction | str", *, progress: Progress = silent, **options: Unpack[Auditing]) -> "Audit":
-    """Find what a mAP function gets wrong."""
+def audit(
+    function: "MapFunction | str | None" = None, *, progress: Progress = silent, **options: Unpack[Auditing]
+) -> "Audit":
+    """Find what a mAP function, a class or a `command` gets wrong."""
     from cocoeval_bridge.audit.adapters import candidate_from
     from cocoeval_bridge.workflows.audit import audit
 
@@ -177,14 +183,14 @@ def write_report(
     **options: Unpack[Reporting],
 ) -> "Verification":
     """Verify the run, and write report.html with its figures and tables into `out`."""
-    from cocoeval_bridge.audit.adapters import candidate_from
+    from cocoeval_bridge.audit.adapters import candidate_if_any
     from cocoeval_bridge.workflows.explain import explanation_if_known
     from cocoeval_bridge.workflows.verify import verify
 
     chosen = _with_a_use_for_seed(checked(options, Reporting))
     wanted = {name: value for name, value in (("precision", precision), ("recall", recall)) if value is not None}
     run = under_benchmark(run, chosen["benchmark"])
-    verification = verify(run, chosen, None if candidate is None else candidate_from(candidate, chosen), progress)
+    verification = verify(run, chosen, candidate_if_any(candidate, chosen, run.task), progress)
     from cocoeval_bridge.report.page import report_files
     from cocoeval_bridge.workflows.diagnose import Diagnostics
 

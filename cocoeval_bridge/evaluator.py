@@ -1,53 +1,63 @@
 """The engine inside a validation loop."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import torch
 from typing_extensions import Unpack
 
 from cocoeval_bridge.benchmarks import BENCHMARKS, benchmark_for
 from cocoeval_bridge.core.boxes import BoxFormat
-from cocoeval_bridge.core.option_values import TRUTH_VALUE, one_of
-from cocoeval_bridge.core.options import Scoring, checked
+from cocoeval_bridge.core.option_values import TRUTH_VALUE
+from cocoeval_bridge.core.options import Scoring, TaskName, checked, refuse_ignored
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Run
+from cocoeval_bridge.engine.columns import PerImage
 from cocoeval_bridge.engine.evaluate import evaluate_tensors
-from cocoeval_bridge.engine.per_image import Collected, PerImage
+from cocoeval_bridge.engine.per_image import ClassNames, Collected, task_in
 from cocoeval_bridge.engine.tensors import usable_device
 from cocoeval_bridge.engine.threads import engine_work
-from cocoeval_bridge.tasks import BOXES, ORIENTED, TASKS
+from cocoeval_bridge.tasks import TASKS, task_of
 from cocoeval_bridge.workflows.score import refuse_unused, rules
 
 
 class Evaluator:
-    """Collects boxes batch by batch on their own device, and scores them as `score` would.
+    """Collects shapes batch by batch on their own device, and scores them as `score` would.
 
     Args:
         box_format: of `boxes`, in pixels.
-        class_names: the name of each label 0, 1, ...; by default the classes are the labels that occur.
+        class_names: a list for the labels 0, 1, ..., or a dict by label; by default the classes are those that occur.
         distributed: under torch.distributed, gather all ranks in `compute`, which every rank must then call.
-        task: with "obb", `boxes` are corners as [N, 4, 2] or [N, 8], or [N, 5]: centre, width, height and radians.
+        task: "segm" scores `masks` as [N, height, width], and "keypoints" scores `keypoints` as [N, points, 3]. With
+            "obb", `boxes` are corners as [N, 4, 2] or [N, 8], or [N, 5]: centre, width, height and radians.
+        sigmas: for keypoints; by default COCO's 17.
         options: as for `score`.
     """
 
     def __init__(
         self,
         box_format: BoxFormat = "xyxy",
-        class_names: Sequence[str] | None = None,
+        class_names: ClassNames | None = None,
         distributed: bool = True,
-        task: Literal["bbox", "obb"] = "bbox",
+        task: TaskName | None = None,
+        sigmas: Sequence[float] | None = None,
         **options: Unpack[Scoring],
     ) -> None:
         if box_format not in get_args(BoxFormat):
             raise ValueError(f"box_format is one of {', '.join(get_args(BoxFormat))}, not {box_format!r}")
         self.box_format, self.distributed = box_format, TRUTH_VALUE.read("distributed", distributed)
-        self.class_names = None if class_names is None else [class_names[label] for label in range(len(class_names))]
-        chosen = checked(options, Scoring)
-        self.task = one_of((BOXES.name, ORIENTED.name)).read("task", task)
-        if TASKS[self.task].is_polygon and box_format != "xyxy":
-            raise ValueError("box_format is for upright boxes; the shape of oriented ones says what they are")
+        self.class_names: ClassNames | None = None
+        if isinstance(class_names, Mapping):
+            self.class_names = {int(label): str(name) for label, name in class_names.items()}
+        elif class_names is not None:
+            self.class_names = list(class_names)
+        chosen, shapes = checked(options, Scoring), checked({"task": task, "sigmas": sigmas})
+        self.task, self.sigmas, self._is_task_chosen = task_of(shapes).name, shapes["sigmas"], task is not None
+        if not TASKS[self.task].needs_points:
+            refuse_ignored(shapes, {"sigmas": "no keypoints are scored"})
+        if not TASKS[self.task].needs_box and box_format != "xyxy":
+            raise ValueError("box_format is for upright boxes, and this task has none")
         self.benchmark = benchmark_for(chosen["benchmark"], DEFAULT_BENCHMARK, TASKS[self.task]).name
         if BENCHMARKS[self.benchmark].rules.caps_across_groups:
             raise ValueError(f"{self.benchmark}'s rules need its own annotation files; use `load` and `score`")
@@ -62,10 +72,15 @@ class Evaluator:
 
     @engine_work()
     def update(self, predictions: PerImage, targets: PerImage) -> None:
-        """Add a batch: a dict for each image, with `boxes` and `labels`.
+        """Add a batch: a dict for each image, with `labels` and the task's `boxes`, `masks` or `keypoints`.
 
-        Predictions also have `scores`; targets may have `iscrowd`, `area` and `image_id`.
+        Predictions also have `scores`; targets may have `iscrowd`, `area` and `image_id`. Targets with keypoints
+        need `boxes` too.
         """
+        if not self._is_task_chosen and not (held := task_in(predictions)).only_boxes:
+            raise ValueError(
+                f'The predictions have {held.plural}. Say task="{held.name}", or task="bbox" for the boxes'
+            )
         batch = Collected.of(predictions, targets, self._device, TASKS[self.task])
         if batch.ids:
             self._device = batch.predictions.boxes.device
@@ -78,15 +93,25 @@ class Evaluator:
 
     @engine_work()
     def as_run(self) -> Run:
-        """The same boxes as a Run, for `verify` and the other analyses. Labels keep their values, so must be from 0."""
+        """The same shapes as a Run, for `verify` and the other analyses. Unnamed labels must be from 0."""
         return self._gathered().as_run(self.class_names)
 
     def _gathered(self) -> Collected:
         device, task = self._device or torch.device("cpu"), TASKS[self.task]
         self._batches = [everything := Collected.join(self._batches, device, task)]
-        if self.distributed and torch.distributed.is_available() and torch.distributed.is_initialized():
-            ranks: list[Any] = [None] * torch.distributed.get_world_size()
-            with torch.inference_mode(False):  # gloo fills its buffers from its own thread, which is not in that mode
-                torch.distributed.all_gather_object(ranks, Collected.join([everything], torch.device("cpu"), task))
-            everything = Collected.join(ranks, device, task)
-        return replace(everything, box_format=self.box_format, benchmark=self.benchmark)
+        if self.distributed and is_distributed():
+            everything = Collected.join(
+                from_all_ranks(Collected.join([everything], torch.device("cpu"), task)), device, task
+            )
+        return replace(everything, box_format=self.box_format, benchmark=self.benchmark, sigmas=self.sigmas)
+
+
+def is_distributed() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
+def from_all_ranks(own: Any) -> list[Any]:
+    ranks: list[Any] = [None] * torch.distributed.get_world_size()
+    with torch.inference_mode(False):  # gloo fills its buffers from its own thread, which is not in that mode
+        torch.distributed.all_gather_object(ranks, own)
+    return ranks

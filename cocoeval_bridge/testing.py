@@ -1,7 +1,7 @@
 """The names that users' tests import."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -27,6 +27,7 @@ from cocoeval_bridge.core.options import (
 )
 from cocoeval_bridge.core.progress import Progress, silent
 from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.tasks import task_of
 
 __all__ = ["assert_matches_official", "parametrize_with_checks"]
 
@@ -52,12 +53,14 @@ class RuleCheck:
 
 
 def parametrize_with_checks(
-    function: MapFunction | str, expected_failures: Mapping[str, str] | None = None, **options: Unpack[Auditing]
+    function: MapFunction | str | None = None,
+    expected_failures: Mapping[str, str] | None = None,
+    **options: Unpack[Auditing],
 ) -> Callable[[Any], Any]:
     """Parametrize a test's `check` argument with one named check for each rule.
 
     Args:
-        function: a mAP function, or anything that `audit` takes.
+        function: a mAP function, or anything that `audit` takes; None with a `command`.
         expected_failures: a reason for each rule that the function breaks on purpose. Such a test fails once it passes.
         options: as for `audit`.
     """
@@ -84,8 +87,8 @@ def assert_matches_official(
     """Raise AssertionError, with the cells that differ, unless `subject` gives pycocotools' numbers.
 
     Args:
-        subject: a mAP function or anything that `audit` takes; a number or mapping that was already computed; or, with
-            no `data`, a Run, on which the engine is checked.
+        subject: a mAP function or anything that `audit` takes (None with a `command`); a number or mapping that was
+            already computed; or, with no `data`, a Run, on which the engine is checked.
         data: a Run; or the ground truth and predictions that `load` takes; or `predictions` and `targets` as the
             function takes them.
         candidate: with a Run as the subject, a function to check in the engine's place.
@@ -112,7 +115,9 @@ def _run_of(data: tuple[Any, ...], options: Options) -> Run:
         case ([*predictions], [*targets]):
             from cocoeval_bridge.engine.per_image import Collected
 
-            run = Collected.of(predictions, targets).as_run()
+            task = task_of(options)
+            run = replace(Collected.of(predictions, targets, task=task), sigmas=options["sigmas"]).as_run()
+            options = options | {"sigmas": None}
         case (ground_truth, results):
             return api.load(ground_truth, results, **part(options, Converting))
         case _:
@@ -129,7 +134,7 @@ def _assert_value_matches(value: Any, run: Run, options: Options) -> None:
     __tracebackhide__ = True
     from cocoeval_bridge.audit.answer import compare_answer, read_answer
 
-    refuse_ignored(options, {"numpy": "no function is called"})
+    refuse_ignored(options, dict.fromkeys(("numpy", "takes", "command", "timeout"), "no function is called"))
     run = run if options["crowds"] else run.without_crowds()
     verifying = {name: each for name, each in part(options, Verifying).items() if name not in declared(Function)}
     verification = api.verify(run, **verifying)

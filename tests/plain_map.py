@@ -1,5 +1,9 @@
 """A home-made mAP in plain loops, with a switch for each well-known mistake. It shares no code with the product."""
 
+import json
+import sys
+from pathlib import Path
+
 import numpy as np
 
 MISTAKES = (
@@ -158,3 +162,54 @@ def make(*mistakes, returns="number"):
 
 
 right, no_envelope, no_second_best = make(), make("no-envelope"), make("no-second-best")
+
+
+def on_rows(function):
+    def taking_rows(predictions, targets):
+        found = [{"boxes": rows[:, :4], "scores": rows[:, 4], "labels": rows[:, 5]} for rows in predictions]
+        objects = [
+            {
+                "boxes": rows[:, 1:],
+                "labels": rows[:, 0],
+                "iscrowd": rows[:, 0] * 0,
+                "area": (rows[:, 3:] - rows[:, 1:3]).prod(1),
+            }
+            for rows in targets
+        ]
+        return function(found, objects)
+
+    return taking_rows
+
+
+def on_files(function):
+    def taking_files(truth_path, results_path):
+        truth, results = (json.loads(Path(path).read_text()) for path in (truth_path, results_path))
+
+        def side(records, **fields):
+            by_image = ([each for each in records if each["image_id"] == image["id"]] for image in truth["images"])
+            return [
+                {key: np.array([each[field] for each in own]) for key, field in fields.items()}
+                | {"boxes": np.array([[x, y, x + w, y + h] for x, y, w, h in (each["bbox"] for each in own)])}
+                for own in by_image
+            ]
+
+        objects = side(truth["annotations"], labels="category_id", iscrowd="iscrowd", area="area")
+        return function(side(results, labels="category_id", scores="score"), objects)
+
+    return taking_files
+
+
+def from_folders(labels, predictions):
+    def rows(file, width):
+        table = np.array([line.split() for line in file.read_text().splitlines()], float).reshape(-1, width)
+        return table[:, :1], np.c_[table[:, 1:3] - table[:, 3:5] / 2, table[:, 1:3] + table[:, 3:5] / 2], table[:, 5:]
+
+    found = [rows(file, 6) for file in sorted(Path(predictions).iterdir())]
+    objects = [np.hstack(rows(file, 5)) for file in sorted(Path(labels).iterdir())]
+    return [np.hstack([boxes, scores, label]) for label, boxes, scores in found], objects
+
+
+if __name__ == "__main__":  # GROUND_TRUTH PREDICTIONS [MISTAKE...]
+    chosen, paths = make(*sys.argv[3:]), sys.argv[1:3]
+    value = on_rows(chosen)(*from_folders(*paths)) if Path(paths[0]).is_dir() else on_files(chosen)(*paths)
+    print(f"Scored 2 files with v1.2.3\nmAP50-95: {value:.4f} (for yolo11n)")

@@ -99,10 +99,10 @@ def test_options_for_other_signatures():
             [{key: value.astype(value.dtype) for key, value in each.items()} for each in predictions], targets
         )
 
+    assert cb.audit(takes_numpy).passed and cb.audit(takes_numpy, numpy=True).passed
     for function, option in [
         (ap50(), {"ap50": True}),
         (lambda *sides: 100 * plain_map.right(*sides), {"percent": True}),
-        (takes_numpy, {"numpy": True}),
         (make("crowd-as-object"), {"crowds": False}),
     ]:
         assert cb.audit(function, **option).passed

@@ -124,6 +124,26 @@ def test_the_annotation_file_and_the_split_are_found_from_the_yaml(shapes):
     assert cb.score(part).stats == cb.score(direct).stats
 
 
+def test_a_data_set_with_some_of_lvis_classes_is_scored_on_its_own_labels(shapes):
+    yaml = as_lvis(shapes)
+    more = '"categories": [{"id": 4, "name": "more", "frequency": "r"}, '
+    edit(shapes.root / "annotations/lvis_v1_val.json", lambda text: text.replace('"categories": [', more))
+    assert cb.score(cb.load(yaml, shapes.json)).main == pytest.approx(SHAPES_AP)
+
+
+def test_a_servers_list_of_images_numbers_them(shapes, cli, tmp_path):
+    listing = shapes.as_coco()
+    del listing["annotations"]
+    for each in listing["images"]:
+        each["id"] += 500
+    text = shapes.as_text(lambda label, box, score: [max(label, 1), *box, score])
+    assert (
+        cli("convert", shapes.write("info.json", listing), text, "--to", "coco", "--out", tmp_path / "out").status == 0
+    )
+    written = json.loads((tmp_path / "out/predictions.json").read_text())
+    assert (written[0]["image_id"], {each["category_id"] for each in written}) == (501, {2, 3})
+
+
 def test_lvis_rules_are_refused_without_its_lists(shapes):
     assert_refused("bad-option", *shapes.pair, benchmark="lvis", mentions=["lvis_v1_SPLIT.json"])
     truth, results = workload(federated=True, crowds=0)

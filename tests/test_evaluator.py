@@ -6,9 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from pycocotools import mask as coco_mask
 from support import assert_same_arrays, per_image, workload
 
 import cocoeval_bridge as cb
+from cocoeval_bridge.audit.forms import Form
+from cocoeval_bridge.core.masks.segmentations import Masks
+from cocoeval_bridge.core.masks.spans import Spans
+from cocoeval_bridge.engine.bitmaps import spans_of
 
 NAMES = [f"class{each}" for each in range(4)]
 
@@ -96,6 +101,7 @@ def test_sparse_labels_and_empty_images():
         (1, lambda each: {"image_id": None}, "every target"),
         (1, lambda each: {"image_id": example()[2][0]["image_id"]}, "same image_id"),
         (0, lambda each: {"labels": each["labels"] + 4}, "do not cover"),
+        (0, lambda each: {"labels": each["labels"] + 0.9}, "whole number"),
     ],
 )
 def test_bad_batches_raise(side, change, message):
@@ -103,6 +109,38 @@ def test_bad_batches_raise(side, change, message):
     sides[side][3] |= change(sides[side][3])
     with pytest.raises(ValueError, match=message):
         feed(cb.Evaluator(class_names=NAMES), *sides, range(40)).compute()
+
+
+@pytest.mark.parametrize("task", ["segm", "keypoints"])
+def test_masks_and_keypoints_equal_score(task):
+    run = cb.load(*workload(task=task, images=9, detections=12, crowds=0.1), task=task)
+    with Form().arguments(run) as ((predictions, targets), _):
+        targets = [each | {"image_id": key} for each, key in zip(targets, run.images.ids, strict=True)]
+    predictions = [{key: each[key] for key in each.keys() - {"boxes"}} for each in predictions]
+    evaluator = feed(cb.Evaluator(task=task, class_names=NAMES), predictions, targets, [8, 3, *range(9)], size=2)
+    assert_same_arrays(evaluator.compute(), cb.score(run))
+    assert cb.verify(evaluator.as_run()).official.stats == cb.score(run).stats
+    assert len(pickle.dumps(evaluator)) < 640 * 480
+    with pytest.raises(ValueError, match=f'task="{task}"'):
+        cb.Evaluator().update(predictions, targets)
+
+
+@pytest.mark.parametrize("density", [0, 0.05, 0.5, 0.95, 1])
+@pytest.mark.parametrize("size", [(1, 1), (1, 6), (5, 1), (7, 9)])
+def test_bitmaps_become_the_runs_that_pycocotools_makes(density, size):
+    bitmaps = np.random.default_rng(0).random((12, *size)) < density
+    counts, bounds = spans_of(torch.tensor(bitmaps))
+    ours = Masks((), Spans.measure(bounds.numpy(), counts.numpy(), np.full(12, size[0]))).as_strings(
+        np.tile(size[::-1], (12, 1))
+    )
+    theirs = coco_mask.encode(np.asfortranarray(bitmaps.transpose(1, 2, 0).astype(np.uint8)))
+    assert [each.counts for each in ours] == [each["counts"].decode() for each in theirs]
+
+
+def test_names_by_label_and_an_area_of_zero():
+    box, evaluator = torch.tensor([[0.0, 0, 200, 200]]), cb.Evaluator(class_names={7: "dog", 1: "cat"})
+    evaluator.update([{"boxes": box, "labels": [7], "scores": [1]}], [{"boxes": box, "labels": [7.0], "area": [0]}])
+    assert evaluator.compute().per_class()["ARl"].dropna().to_dict() == {"dog": 1}
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")

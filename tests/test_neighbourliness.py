@@ -20,8 +20,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import cocoeval_bridge as cb
 from cocoeval_bridge.engine import accumulate
+from cocoeval_bridge.engine.columns import Columns
 from cocoeval_bridge.engine.overlaps import pairs
-from cocoeval_bridge.engine.per_image import Columns
 from cocoeval_bridge.tasks import BOXES
 
 posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX files")

@@ -8,7 +8,7 @@ import pytest
 from support import PLAIN_MAP, ROOT, SHAPES_AP, edit, per_image
 
 import cocoeval_bridge as cb
-from cocoeval_bridge.audit.examination import rules_for
+from cocoeval_bridge.audit.rules import RULES
 from cocoeval_bridge.integrations.pytest import plugin as cb_plugin
 from cocoeval_bridge.testing import assert_matches_official
 
@@ -55,7 +55,7 @@ def test_one_named_test_for_each_rule(project):
             check()
     """)
     result = project.runpytest_subprocess("-k", "not iou-tie")
-    result.assert_outcomes(failed=1, xfailed=1, deselected=1, passed=len(rules_for(True)) - 3)
+    result.assert_outcomes(failed=1, xfailed=1, deselected=1, passed=len(RULES) + 1 - 3)
     result.stdout.fnmatch_lines(
         ["*test_mine[[]no-second-best[]]*", "*Fix: Choose the best*", "*Smallest input found (4 boxes*"]
     )

@@ -1,8 +1,6 @@
 """Other evaluators as mAP functions, ready to audit."""
 
-import contextlib
 import importlib
-import io
 import os
 import tempfile
 from collections.abc import Iterator
@@ -18,11 +16,11 @@ import numpy as np
 from cocoeval_bridge.audit.candidate import Candidate, MapFunction
 from cocoeval_bridge.benchmarks import statistics
 from cocoeval_bridge.core.findings import refusal
-from cocoeval_bridge.core.grid import Grid
 from cocoeval_bridge.core.options import Options
-from cocoeval_bridge.core.process_state import among_threads, prints_to_stderr, warnings_ignored
+from cocoeval_bridge.core.process_state import among_threads, prints_dropped, prints_to_stderr, warnings_ignored
 from cocoeval_bridge.engine.conventions.ultralytics import ULTRALYTICS
 from cocoeval_bridge.formats.coco.export import ground_truth_json, results_json
+from cocoeval_bridge.tasks import BOXES, KEYPOINTS, MASKS, TASKS
 
 Dicts = list[dict[str, Any]]
 # Ultralytics reads these when it is imported.
@@ -32,7 +30,7 @@ ULTRALYTICS_OFFLINE = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false"}
 def torchmetrics(predictions: Dicts, targets: Dicts) -> dict[str, Any]:
     from torchmetrics.detection import MeanAveragePrecision
 
-    metric = MeanAveragePrecision(class_metrics=True)
+    metric = MeanAveragePrecision(iou_type="segm" if "masks" in targets[0] else "bbox", class_metrics=True)
     metric.warn_on_many_detections = False
     metric.update(predictions, targets)
     return metric.compute()
@@ -92,10 +90,10 @@ def from_cocoeval(evaluator: Any, coco: Any = None) -> MapFunction:
     coco = coco or next(module.COCO for module in map(importlib.import_module, homes) if hasattr(module, "COCO"))
 
     def function(predictions: Dicts, targets: Dicts) -> dict[str, Any]:
-        from cocoeval_bridge.engine.per_image import Collected
+        from cocoeval_bridge.engine.per_image import Collected, task_in
 
-        run = Collected.of(predictions, targets).as_run()
-        with tempfile.TemporaryDirectory() as folder, prints_to_stderr(), _prints_dropped():
+        run = Collected.of(predictions, targets, task=task_in(targets)).as_run()
+        with tempfile.TemporaryDirectory() as folder, prints_to_stderr(), prints_dropped():
             path = Path(folder, "ground_truth.json")  # a path is the one argument that every COCO class takes
             path.write_bytes(ground_truth_json(run))
             labels = coco(str(path))
@@ -103,7 +101,7 @@ def from_cocoeval(evaluator: Any, coco: Any = None) -> MapFunction:
             evaluation.evaluate()
             evaluation.accumulate()
             evaluation.summarize()
-        stats = dict(zip(statistics(run.task, Grid(), run.benchmark), evaluation.stats, strict=False))
+        stats = dict(zip(statistics(run.task, TASKS[run.task].grid, run.benchmark), evaluation.stats, strict=False))
         arrays = {key: np.asarray(evaluation.eval[key]) for key in ("precision", "recall")}
         return stats | arrays | {"classes": np.arange(len(run.classes))}
 
@@ -116,26 +114,34 @@ def faster_coco_eval(predictions: Dicts, targets: Dicts) -> dict[str, Any]:
     return from_cocoeval(COCOeval_faster)(predictions, targets)
 
 
+# Each with the tasks that it scores.
 ADAPTERS = {
-    "torchmetrics": torchmetrics,
-    "supervision": supervision,
-    "faster-coco-eval": faster_coco_eval,
-    "ultralytics": ultralytics,
+    "torchmetrics": (torchmetrics, (BOXES, MASKS)),
+    "supervision": (supervision, (BOXES,)),
+    "faster-coco-eval": (faster_coco_eval, (BOXES, MASKS, KEYPOINTS)),
+    "ultralytics": (ultralytics, (BOXES,)),
 }
 
 
-def candidate_from(given: MapFunction | str, options: Options) -> Candidate:
-    """From a function, a class like COCOeval, where to import either from, or an adapter's name."""
+def candidate_from(given: MapFunction | str | None, options: Options, task: str = BOXES.name) -> Candidate:
+    """From a function or a class, where to import one from, an adapter's name, or the options' command."""
     if isinstance(given, str) and (name := given.lower().replace("_", "-")) in ADAPTERS:
         try:
             version(name)
         except ImportError:
             raise refusal("candidate-failed", f"{name} is not installed. Install it with: pip install {name}") from None
-        return Candidate(_quiet(ADAPTERS[name]), name, options)
+        function, tasks = ADAPTERS[name]
+        if TASKS[task] not in tasks:
+            raise refusal("bad-option", f"The adapter for {name} scores no {TASKS[task].plural}.")
+        return replace(Candidate.of(_quiet(function), options | {"takes": "dicts"}), name=name)
     candidate = Candidate.of(given, options)
     if isinstance(candidate.function, type) and hasattr(candidate.function, "accumulate"):
         return replace(candidate, function=from_cocoeval(candidate.function))
     return candidate
+
+
+def candidate_if_any(given: MapFunction | str | None, options: Options, task: str) -> Candidate | None:
+    return None if given is None and not options["command"] else candidate_from(given, options, task)
 
 
 def _quiet(function: MapFunction) -> MapFunction:
@@ -144,12 +150,6 @@ def _quiet(function: MapFunction) -> MapFunction:
             return function(predictions, targets)
 
     return quiet
-
-
-@among_threads
-def _prints_dropped() -> Iterator[None]:
-    with contextlib.redirect_stdout(io.StringIO()):
-        yield
 
 
 @among_threads

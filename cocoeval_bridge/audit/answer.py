@@ -40,13 +40,25 @@ class Answer:
         return bool(self.arrays) or any(label is not None for _, label in self.by_cell)
 
 
-def read_answer(returned: Any, run: Run, options: Options) -> Answer:
-    """A number, or a mapping with the keys that docs/pytest-and-audit.md lists."""
+def read_answer(returned: Any, run: Run, options: Options, by_category_id: bool = False) -> Answer:
+    """A number, or a mapping with the keys that docs/pytest-and-audit.md lists; or COCOeval's `stats`.
+
+    Classes are named by their labels, or with `by_category_id` by the ids that COCO files have.
+    """
     headline, grid = "AP50" if options["ap50"] else "AP", chosen_grid(options, run.task, run.benchmark)
     named = statistics(run.task, grid, run.benchmark)
     scale = 100 if options["percent"] else 1
+    if isinstance(returned, list | tuple | np.ndarray) and _floats(headline, returned).shape == (len(named),):
+        returned = dict(zip(named, returned, strict=True))
     entries = dict(returned) if isinstance(returned, Mapping) else {headline: returned}
     listed_classes = entries.pop("classes", None)
+    if by_category_id:
+        label_of = {key: label for label, key in enumerate(run.classes.ids)}
+        if listed_classes is not None:
+            listed_classes = [label_of.get(each, -1) for each in np.atleast_1d(_floats("classes", listed_classes))]
+        for key, written in entries.items():
+            if isinstance(written, Mapping) and _meaning(str(key), headline)[1] != "perthreshold":
+                entries[key] = {label_of.get(each, each): value for each, value in written.items()}
     stats: Stats = {}
     by_cell: dict[tuple[Statistic, int | None], float | None] = {}
     arrays, labels, unread = {}, [], []

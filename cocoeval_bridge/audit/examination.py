@@ -8,7 +8,7 @@ import numpy as np
 
 from cocoeval_bridge.audit.answer import UnreadableAnswer, compare_answer
 from cocoeval_bridge.audit.candidate import Call, Candidate, Fault
-from cocoeval_bridge.audit.rules import RULES, SIZED, Rule, alike
+from cocoeval_bridge.audit.rules import HIT, ONE_OF_THREE, RULES, SIZED, Rule, alike
 from cocoeval_bridge.audit.scenes import Scene, as_run, random_scene
 from cocoeval_bridge.core.grid import COCO_IOUS, Grid
 from cocoeval_bridge.core.result import Result
@@ -23,6 +23,7 @@ RANDOM = Rule(
     (), is_mistake=False,
 )  # fmt: skip
 NO_VALUE = Fault(UnreadableAnswer, "returned NaN or -1 where there is an object to find")
+TRIALS = (ONE_OF_THREE, HIT)  # to find the function's form
 BASIC = ("perfect-hit",)
 # What the other evaluators leave open, or leave to the detector.
 UNSPECIFIED = (
@@ -43,7 +44,6 @@ class Check:
     failure: Disagreement | Fault | None = None
     scene: Scene | None = None  # the one that failed
     side_effect_of: tuple[str, ...] = ()
-    may_want_numpy: bool = False  # it was given tensors, and raised what a NumPy function would
 
     @property
     def name(self) -> str:
@@ -68,23 +68,23 @@ class Check:
                 "fix that first."
             )
         if self.is_fault:
-            hint = " If it takes NumPy arrays, pass `--numpy`." if self.may_want_numpy else ""
-            return f"{self.name}: {self.observed}.{hint}"
+            return f"{self.name}: {self.observed}."
         kind = f" That is legitimate, but not COCO: compare {self.rule.convention}." if self.rule.convention else ""
         return f"{self.name}: the function {self.rule.broken}.{kind}\nSeen: {self.observed}.\nFix: {self.rule.fix}"
 
 
-def rules_for(crowds: bool) -> list[Rule]:
-    """Every check, in order; without those that need crowds for a function that does not claim them."""
-    return [*(rule for rule in RULES if crowds or not _has_crowd(*rule.scenes)), RANDOM]
+def rules_for(candidate: Candidate) -> list[Rule]:
+    """Every check, in order; but none that needs crowds or areas which the function is not given."""
+    rules = (rule for rule in RULES if candidate.options["crowds"] or not _has_crowd(*rule.scenes))
+    return [*(rule for rule in rules if candidate.form.has_annotations or SIZED not in rule.scenes), RANDOM]
 
 
 class Examination:
     """Calls the function once for each scene, when a check first needs it."""
 
     def __init__(self, candidate: Candidate) -> None:
-        self.candidate = candidate
-        self.rules = rules_for(candidate.options["crowds"])
+        self.candidate = candidate.in_its_form(list(map(as_run, TRIALS)))
+        self.rules = rules_for(self.candidate)
         self._calls: dict[Scene, Call] = {}
 
     def call(self, scene: Scene) -> Call:
@@ -101,10 +101,7 @@ class Examination:
         scene, failure = next((each for each in failures if each[1]), (None, None))
         if scene is None:
             return Check(rule, True)
-        is_type_fault = isinstance(failure, Fault) and failure.kind in (TypeError, AttributeError)
-        failed = Check(
-            rule, False, failure, scene, may_want_numpy=is_type_fault and not self.candidate.options["numpy"]
-        )
+        failed = Check(rule, False, failure, scene)
         if rule.name in self.diagnosis or (failed.is_fault and not (failure is NO_VALUE and self.diagnosis)):
             return failed
         if self.diagnosis and rule.holds(self.score):
@@ -162,7 +159,7 @@ class Examination:
             return call.fault
         if call.answer.value is None:
             return NO_VALUE
-        diff = compare_answer(_official(scene), call.answer, self.candidate.options["atol"])
+        diff = compare_answer(_official(scene), call.answer, self.candidate.atol)
         headline = (
             each for each in diff.disagreements if each.quantity == call.answer.headline and each.class_name is None
         )

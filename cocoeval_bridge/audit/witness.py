@@ -68,7 +68,7 @@ def classes_apart(candidate: Candidate, run: Run, official: Result) -> Diff:
     labels, found = np.flatnonzero(~np.isnan(expected)).tolist(), []
     for label in labels:
         answer = candidate(_occupied(run.take(objects[label], detections[label]))).answer
-        if answer and gap(expected[label], answer.value) > candidate.options["atol"]:
+        if answer and gap(expected[label], answer.value) > candidate.atol:
             cell = (run.classes.names[label], key.iou, "all", official.grid.max_dets[-1])
             found.append(Disagreement(*cell, "AP of the class alone", defined(expected[label]), answer.value))
     return Diff(len(labels), len(found), max((each.gap for each in found), default=0.0), worst_first(found))
@@ -82,12 +82,12 @@ def find_witness(
     The engine stands in for pycocotools while shrinking, for speed; the result is scored by pycocotools.
     """
     deadline = time.monotonic() + seconds
-    grid, atol = chosen_grid(candidate.options, run.task, run.benchmark), candidate.options["atol"]
+    grid, atol = chosen_grid(candidate.options, run.task, run.benchmark), candidate.atol
 
     def shows_it(smaller: Run) -> bool:
         if time.monotonic() > deadline or not len(smaller.images):
             return False
-        if smaller.objects.crowd.all() and not run.objects.crowd.all():
+        if _has_nothing_to_find(smaller) and not _has_nothing_to_find(run):
             return False  # with nothing to find AP is undefined, which would be another matter
         if call.fault:
             fault = candidate(smaller).fault
@@ -108,7 +108,7 @@ def witness_as_it_is(candidate: Candidate, run: Run, call: Call, title: str = "A
     """`call` is what was first seen: a fault, or else a disagreement."""
     final, options = candidate(run), candidate.options
     diff = final.answer and compare_answer(
-        official_result(run, chosen_grid(options, run.task, run.benchmark)), final.answer, options["atol"]
+        official_result(run, chosen_grid(options, run.task, run.benchmark)), final.answer, candidate.atol
     )
     worst = diff.disagreements[0] if diff and diff.disagreements else None
     return Witness(run, candidate, worst, call.fault and final.fault, title)
@@ -146,6 +146,10 @@ def _fewest(items: Ints, build: Callable[[Ints], Run], shows_it: Callable[[Run],
                 start += stretch
         stretch = min(stretch // 2, len(items) // 2)
     return build(items)
+
+
+def _has_nothing_to_find(run: Run) -> bool:
+    return bool((run.objects.crowd | run.objects.ignore).all())
 
 
 def _of_classes(run: Run, labels: Ints) -> Run:

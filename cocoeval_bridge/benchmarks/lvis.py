@@ -62,9 +62,13 @@ class Lvis(Benchmark):
         return super().adopted(run, findings)
 
     def converted_labels(self, run: Run) -> str | None:
-        if len(run.classes) not in CLASS_COUNTS or not run.classes.names[0].startswith(("aerosol", "acorn")):
+        if (
+            run.source.label_format.has_ids
+            or len(run.classes) not in CLASS_COUNTS
+            or not run.classes.names[0].startswith(("aerosol", "acorn"))
+        ):
             return None
-        return f"These are LVIS' classes, but this is not its official number. {NEEDS_JSON}"
+        return f"These are LVIS' classes, but COCO's rules do not give its official number. {NEEDS_JSON}"
 
     def reference(self, task: Task) -> tuple[str, str]:
         return "scorers.lvis:LvisEval", "LVIS' filters and its rule for partly labelled classes"

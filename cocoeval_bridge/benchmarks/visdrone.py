@@ -35,11 +35,14 @@ class VisDrone(Benchmark):
         cap="first-of-image",
         integration="all-point",
     )
-    own_mean = "class-weights", "VisDrone weighs each class by the number of images that hold it; other tools alike."
+    own_mean = (
+        "class-weights",
+        "VisDrone weighs each class by the number of images that hold it; other tools weigh them equally.",
+    )
 
     def adopted(self, run: Run, findings: Findings) -> Run:
         if REGIONS not in run.classes.names:
-            findings.add("converted-labels", f"The labels ({run.source.format}) {NOT_OFFICIAL}")
+            findings.add("converted-labels", f"These labels {NOT_OFFICIAL}")
         else:
             with_regions = run.objects.image[run.objects.label == run.classes.names.index(REGIONS)]
             if not run.images.sizes[with_regions].all():

@@ -51,13 +51,13 @@ def val(
 def audit(
     given: Given,
     function: Annotated[
-        str,
+        str | None,
         typer.Argument(
-            metavar="FUNCTION",
-            help="module:function or file.py:function, taking (predictions, targets) as torchmetrics does; a class "
-            "like COCOeval; or torchmetrics, supervision, faster-coco-eval or ultralytics.",
+            metavar="[FUNCTION]",
+            help="module:function or file.py:function, taking dicts, rows or two COCO files; a class with update and "
+            "compute, or like COCOeval; or torchmetrics, supervision, faster-coco-eval or ultralytics.",
         ),
-    ],
+    ] = None,
     out: Annotated[Path | None, text("Write each witness here as COCO JSON, a picture and a test.", "DIR")] = None,
 ) -> None:
     """Find what a mAP function gets wrong."""

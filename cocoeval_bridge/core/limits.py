@@ -7,6 +7,7 @@ MAX_YAML_BYTES = 2 * MEGABYTE
 MAX_XML_BYTES = 32 * MEGABYTE
 MAX_CSV_BYTES = 64 * MEGABYTE
 MAX_ROWS = 50_000_000
+MAX_BITMAP_BYTES = 4_000_000_000  # of one side's masks, for a user's function
 MAX_CLASSES = 20_000
 MAX_MAGNITUDE = 1e15  # beyond any coordinate, area or id, and far from overflow in any product of them
 MAX_ID = 2**63 - 1  # pycocotools passes ids through NumPy

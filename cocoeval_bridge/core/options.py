@@ -36,11 +36,13 @@ BenchmarkName = Literal["coco", "lvis", "lvis-fixed", "dota", "dota-1.5", "visdr
 CategoryIds = Literal["zero-based", "one-based", "coco91", "as-written", "after-root"]
 ImageIds = Literal["id", "name"]
 ScoreColumn = Literal["last", "second"]
+FormName = Literal["dicts", "rows", "files"]
 ReferenceMode = Literal["sharded", "plain"]
 AnyPath = str | PathLike[str]
 Claims = str | Mapping[str, str | float] | Sequence[tuple[str, str]]
 
 
+AREA_FACTOR = 0.53  # a person's mask covers about this share of its box
 DEFAULT_WEIGHTS, DEFAULT_FPS = (0.7, 0.3), 30.0  # of mAP and speed in `compare`'s score; the speed that earns it all
 
 
@@ -70,7 +72,7 @@ class Labelling(TypedDict, total=False):
     ]
     sigmas: Annotated[Sequence[float] | None, Option(None, "LIST", "OKS sigmas, one for each keypoint.", SIGMAS)]
     area_factor: Annotated[
-        float, Option(0.53, "X", "A keypoint label's area as a share of its box. Default: 0.53.", POSITIVE)
+        float, Option(AREA_FACTOR, "X", "A keypoint label's area as a share of its box. Default: 0.53.", POSITIVE)
     ]
     accept: Annotated[
         Sequence[str], Option((), "CODE", "Overrule a refusal that names this option. May be repeated.", CODES, True)
@@ -156,7 +158,7 @@ class Rules(TypedDict, total=False):
             None,
             "NAME",
             "Another tool's rules: ultralytics, yolov5 (either may have @VERSION), yolov7, mmdet, voc07, voc12 (either "
-            "may have @python), all-point, 11-point, raw or coco. Default: the benchmark's.",
+            "may have @python), all-point, 11-point, raw, coco or on LVIS ultralytics-lvis. Default: the benchmark's.",
             TEXT,
         ),
     ]
@@ -181,6 +183,21 @@ class Intervals(Seed, total=False):
 class Function(TypedDict, total=False):
     """What a user's own mAP function takes and returns."""
 
+    takes: Annotated[
+        FormName | None,
+        Option(None, "FORM", "dicts, rows or files, where trying does not settle it.", one_of(get_args(FormName))),
+    ]
+    command: Annotated[
+        str | None,
+        Option(
+            None,
+            "TEXT",
+            "A script in a function's place: 'python eval.py {gt} {pred}', or with {labels} {predictions} for YOLO "
+            "folders. The last number that it prints counts.",
+            TEXT,
+        ),
+    ]
+    timeout: Annotated[float, Option(600.0, "SECONDS", "For each run of --command. Default: 600.", POSITIVE)]
     atol: Annotated[float, Option(1e-6, "X", "How far it may be from pycocotools. Default: 1e-6.", FROM_ZERO)]
     ap50: Annotated[bool, _flag("It returns AP50, not mAP50-95.")]
     percent: Annotated[bool, _flag("It returns percentages.")]

@@ -1,6 +1,7 @@
 """Changes to settings of the whole process that last for a block, and are undone whichever threads overlap in it."""
 
 import gc
+import io
 import sys
 import threading
 import warnings
@@ -55,6 +56,12 @@ def warnings_ignored() -> Iterator[None]:
 def prints_to_stderr() -> Iterator[None]:
     """For other people's code: standard output is for results."""
     with redirect_stdout(sys.stderr):
+        yield
+
+
+@among_threads
+def prints_dropped() -> Iterator[None]:
+    with redirect_stdout(io.StringIO()):
         yield
 
 

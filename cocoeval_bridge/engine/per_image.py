@@ -1,112 +1,40 @@
 """Lists with a dict of tensors for each image, as torchmetrics takes them, turned into the engine's input."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.core.boxes import BoxFormat, as_xywh, box_area
 from cocoeval_bridge.core.limits import MAX_CLASSES, MAX_MAGNITUDE, are_few
-from cocoeval_bridge.core.quadrilaterals import (
-    CORNER_VALUES,
-    RECTANGLE_VALUES,
-    are_crossed,
-    boxes_around,
-    corners_of_rectangles,
-    enclosed_area,
-)
+from cocoeval_bridge.core.masks.segmentations import Masks
+from cocoeval_bridge.core.masks.spans import Spans
+from cocoeval_bridge.core.options import AREA_FACTOR
+from cocoeval_bridge.core.quadrilaterals import are_crossed, boxes_around, enclosed_area
 from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Classes, Detections, ImageId, Images, Objects, Run
-from cocoeval_bridge.engine.primitives import expand, offsets_of, owners_at, take
+from cocoeval_bridge.engine.columns import Columns, PerImage
+from cocoeval_bridge.engine.primitives import offsets_of, owners_at, take
 from cocoeval_bridge.engine.tensors import RunTensors, ShapeTensors, usable_device
 from cocoeval_bridge.engine.threads import engine_work
-from cocoeval_bridge.tasks import BOXES, TASKS
+from cocoeval_bridge.tasks import BOXES, KEYPOINTS, MASKS, TASKS
 from cocoeval_bridge.tasks.base import Task
-from cocoeval_bridge.tasks.oriented import FULL_TURN
+from cocoeval_bridge.tasks.keypoints import COCO_SIGMAS
 
-PerImage = Sequence[Mapping[str, Any]]
-
-
-@dataclass(frozen=True)
-class Columns:
-    """The predictions or the targets of some images, one image after another."""
-
-    counts: Tensor  # [images]
-    boxes: Tensor  # float64 [N, 4] as given, or for oriented boxes [N, 8] corners
-    labels: Tensor
-    scores_or_areas: Tensor  # predictions' scores, or targets' areas with NaN for "the box's"
-    crowd: Tensor
-
-    @classmethod
-    def of(
-        cls, images: PerImage, side: Literal["predictions", "targets"], device: torch.device, task: Task
-    ) -> "Columns":
-        """A copy, so that the caller may reuse its tensors."""
-
-        def column(key: str, dtype: torch.dtype, default: float | None = None, width: int = 1) -> Tensor:
-            if default is not None and not any(key in image for image in images):
-                return torch.full((sum(counts),), default, dtype=dtype, device=device)
-            parts = []
-            for index, (image, count) in enumerate(zip(images, counts, strict=True)):
-                if key not in image and default is None:
-                    raise ValueError(f"{side}[{index}] has no {key!r}")
-                part = image[key] if key in image else [default] * count
-                if not isinstance(part, Tensor):
-                    part = torch.as_tensor(part, dtype=dtype, device=device)
-                elif part.dtype != dtype or part.device != device:
-                    part = part.to(device).to(dtype)  # in one step, some torch versions turn MPS tensors into zeros
-                if part.numel() != count * width or (width > 1 and count and part.ndim < 2):
-                    raise ValueError(f"{side}[{index}][{key!r}] has shape {list(part.shape)}, for {count} boxes")
-                parts.append(part if part.ndim == 1 else part.reshape(-1))
-            return torch.cat(parts).detach() if parts else torch.empty(0, dtype=dtype, device=device)
-
-        counts = [len(image.get("boxes", ())) for image in images]
-        is_target = side == "targets"
-        given = next((image["boxes"] for image, count in zip(images, counts, strict=True) if count), None)
-        is_rectangle = task.is_polygon and given is not None and np.shape(given)[1:] == (RECTANGLE_VALUES,)
-        width = RECTANGLE_VALUES if is_rectangle else CORNER_VALUES if task.is_polygon else 4
-        boxes = column("boxes", torch.float64, width=width).view(-1, width)
-        if is_rectangle and bool((boxes[:, 4].abs() > FULL_TURN).any()):
-            raise ValueError(f"An angle in {side} looks like degrees. Give it in radians")
-        return cls(
-            torch.tensor(counts, dtype=torch.int64, device=device),
-            corners_of_rectangles(boxes, torch).flatten(1) if is_rectangle else boxes,
-            column("labels", torch.int64),
-            column("area", torch.float64, torch.nan) if is_target else column("scores", torch.float64),
-            column("iscrowd", torch.int64, 0) != 0,
-        )
-
-    @classmethod
-    def join(cls, parts: Sequence["Columns"], device: torch.device, task: Task) -> "Columns":
-        parts = [part.to(device) for part in parts] or [cls.of([], "targets", device, task)]
-        return (
-            parts[0]
-            if len(parts) == 1
-            else cls(*(torch.cat([getattr(part, each.name) for part in parts]) for each in fields(cls)))
-        )
-
-    def to(self, device: torch.device) -> "Columns":
-        return (
-            self
-            if self.boxes.device == device
-            else Columns(*(getattr(self, each.name).to(device) for each in fields(self)))
-        )
-
-    def of_images(self, images: Tensor) -> "Columns":
-        counts = take(self.counts, images)
-        rows = expand(take(offsets_of(self.counts), images), counts)[1]
-        return Columns(
-            counts, *(take(column, rows) for column in (self.boxes, self.labels, self.scores_or_areas, self.crowd))
-        )
+ClassNames = Sequence[str] | Mapping[int, str]
 
 
-def device_of(predictions: PerImage) -> torch.device:
-    """Where the first boxes are, if the engine can run there."""
-    boxes = predictions[0].get("boxes")
-    return usable_device(boxes.device if isinstance(boxes, Tensor) else "cpu")
+def task_in(images: PerImage) -> Task:
+    """The one whose shapes these dicts hold besides boxes, if any."""
+    return next((task for task in (MASKS, KEYPOINTS) if any(task.dict_key in image for image in images)), BOXES)
+
+
+def device_of(predictions: PerImage, task: Task) -> torch.device:
+    """Where the first shapes are, if the engine can run there."""
+    shapes = predictions[0].get(task.dict_key)
+    return usable_device(shapes.device if isinstance(shapes, Tensor) else "cpu")
 
 
 def image_ids(targets: PerImage) -> list[ImageId | None]:
@@ -124,6 +52,7 @@ class Collected:
     task_name: str = BOXES.name
     box_format: BoxFormat = "xyxy"
     benchmark: str = DEFAULT_BENCHMARK
+    sigmas: Sequence[float] | None = None  # None: COCO's
 
     @classmethod
     def of(
@@ -131,7 +60,7 @@ class Collected:
     ) -> "Collected":
         if len(predictions) != len(targets):
             raise ValueError(f"There are predictions for {len(predictions)} images and targets for {len(targets)}")
-        device = device or (device_of(predictions) if len(predictions) else torch.device("cpu"))
+        device = device or (device_of(predictions, task) if len(predictions) else torch.device("cpu"))
         found, objects = (
             Columns.of(predictions, "predictions", device, task),
             Columns.of(targets, "targets", device, task),
@@ -144,18 +73,19 @@ class Collected:
         ids = [each for part in parts for each in part.ids]
         return cls(ids, Columns.join(found, device, task), Columns.join(objects, device, task), task.name)
 
-    def as_tensors(self, names: Sequence[str] | None, from_zero: bool = False) -> tuple[RunTensors, list[ImageId]]:
+    def as_tensors(self, names: ClassNames | None, from_zero: bool = False) -> tuple[RunTensors, list[ImageId]]:
         """The engine's input, and its images' ids. An image id that comes twice counts once.
 
         Args:
-            names: of the labels 0, 1, ...; None to name the classes after their labels.
+            names: by label; None to name the classes after their labels.
             from_zero: without `names`, have a class for every label up to the highest, not only for those that occur.
         """
         given_ids, found, objects = self.ids, self.predictions, self.targets
         ids, first = _first_arrivals(given_ids)
         if len(ids) < len(given_ids):
             arrivals = torch.tensor([first[each] for each in given_ids], device=found.counts.device)
-            if not torch.equal(objects.of_images(arrivals).boxes, objects.boxes):
+            repeated = objects.of_images(arrivals)
+            if not (torch.equal(repeated.boxes, objects.boxes) and torch.equal(repeated.parts, objects.parts)):
                 raise ValueError(
                     "Two images with different targets have the same image_id; ids must be unique in the data set"
                 )
@@ -170,46 +100,66 @@ class Collected:
         targets = self._shapes(objects, image, labels[len(found.labels) :], are_detections=False)
         if not bool((found.scores_or_areas.abs() < MAX_MAGNITUDE).all()):
             raise ValueError("A score is NaN or infinite")
-        targets = replace(
-            targets, area=torch.where(objects.scores_or_areas.isnan(), targets.area, objects.scores_or_areas)
+        if bool(((found.sizes != objects.sizes) & (found.sizes > 0) & (objects.sizes > 0)).any()):
+            raise ValueError("An image's predicted masks are not of the same size as its targets' masks")
+        sizes = torch.zeros_like(found.sizes).index_copy_(0, image, found.sizes.maximum(objects.sizes))
+        task, stated = TASKS[self.task_name], objects.scores_or_areas
+        is_blank = (
+            ~(targets.geometry["points"][..., 2] > 0).any(1) if task.needs_points else torch.zeros_like(objects.crowd)
         )
-        flags = objects.crowd, torch.zeros_like(objects.crowd)
-        return RunTensors(
-            TASKS[self.task_name],
+        targets = replace(targets, area=torch.where(stated > 0, stated, targets.area))
+        run = RunTensors(
+            task,
             BENCHMARKS[self.benchmark],
             len(ids),
             names,
             targets,
-            *flags,
+            objects.crowd,
+            is_blank,
             detections,
             found.scores_or_areas,
-        ), ids
+        )
+        return replace(run, sigmas=self._sigmas if task.needs_points else (), image_sizes=sizes), ids
 
     @engine_work()
-    def as_run(self, names: Sequence[str] | None = None) -> Run:
-        """Labels keep their values, so must be from 0."""
+    def as_run(self, names: ClassNames | None = None) -> Run:
+        """Without `names`, labels keep their values, so must be from 0."""
         run, ids = self.as_tensors(names, from_zero=True)
-        objects: dict[str, Any]
-        detections: dict[str, Any]
-        objects, detections = (
-            {
-                name: column.cpu().numpy()
-                for name, column in (vars(side) | dict(side.geometry)).items()
-                if name != "geometry"
+        assert run.image_sizes is not None
+        sizes = run.image_sizes.cpu().numpy()
+
+        def columns(side: ShapeTensors) -> dict[str, Any]:
+            made: dict[str, Any] = {
+                name: getattr(side, name).cpu().numpy() for name in ("image", "label", "boxes", "area")
             }
-            for side in (run.objects, run.detections)
-        )
+            geometry = {name: column.cpu().numpy() for name, column in side.geometry.items()}
+            if run.task is MASKS:
+                masks = Masks((), Spans(**geometry))
+                return made | {"masks": replace(masks, source=masks.as_strings(sizes[made["image"]]))}
+            return made | {"keypoints": geometry.get("points"), "corners": geometry.get("corners")}
+
         return Run(
             run.task.name,
-            Images(ids, [str(each) for each in ids], np.zeros((len(ids), 2), np.int64)),
+            Images(ids, [str(each) for each in ids], sizes),
             Classes(list(range(1, len(run.classes) + 1)), run.classes),
-            Objects(**objects, crowd=run.crowd.cpu().numpy()),
-            Detections(**detections, scores=run.scores.cpu().numpy()),
+            Objects(**columns(run.objects), crowd=run.crowd.cpu().numpy(), ignore=run.ignore.cpu().numpy()),
+            Detections(**columns(run.detections), scores=run.scores.cpu().numpy()),
+            run.sigmas,
             benchmark=self.benchmark,
         )
 
+    @property
+    def _sigmas(self) -> tuple[float, ...]:
+        return tuple(self.sigmas or COCO_SIGMAS)
+
     def _shapes(self, columns: Columns, image: Tensor, labels: Tensor, are_detections: bool) -> ShapeTensors:
-        image = take(image, owners_at(offsets_of(columns.counts)))
+        arrival = owners_at(offsets_of(columns.counts))
+        image = take(image, arrival)
+        if TASKS[self.task_name] is MASKS:
+            parts = (columns.parts, columns.part_counts, take(columns.sizes[:, 1], arrival))
+            spans = Spans.measure(*(each.cpu().numpy() for each in parts))
+            geometry = {name: torch.from_numpy(column).to(image.device) for name, column in vars(spans).items()}
+            return ShapeTensors(image, labels, geometry["boxes"], geometry["area"], geometry)
         if TASKS[self.task_name].is_polygon:
             corners = _checked_corners(columns.boxes.view(-1, 4, 2), are_detections)
             return ShapeTensors(
@@ -222,7 +172,19 @@ class Collected:
             is_sound = not inverted or (are_detections and are_few(inverted, len(boxes)))
             if not (bool((low > -MAX_MAGNITUDE) & (high < MAX_MAGNITUDE)) and is_sound):
                 raise ValueError(f"A box is NaN, infinite or of negative size. Are the boxes really {self.box_format}?")
-        return ShapeTensors(image, labels, boxes, box_area(boxes))
+        if not TASKS[self.task_name].needs_points:
+            return ShapeTensors(image, labels, boxes, box_area(boxes))
+        if bool((columns.part_counts != len(self._sigmas)).any()):
+            raise ValueError(f"There are {len(self._sigmas)} sigmas. Give `sigmas` with one for each keypoint")
+        if not bool((columns.parts.abs() < MAX_MAGNITUDE).all()):
+            raise ValueError("A keypoint is NaN or infinite")
+        points = columns.parts.view(-1, len(self._sigmas), 3)
+        if are_detections:
+            low, high = points[..., :2].amin(1), points[..., :2].amax(1)
+            boxes = torch.hstack([low, high - low])
+        return ShapeTensors(
+            image, labels, boxes, box_area(boxes) * (1 if are_detections else AREA_FACTOR), {"points": points}
+        )
 
 
 def _checked_corners(corners: Tensor, are_detections: bool) -> Tensor:
@@ -248,8 +210,13 @@ def _first_arrivals(given_ids: Sequence[ImageId | None]) -> tuple[list[ImageId],
     return sorted(first), first
 
 
-def _classes(labels: Tensor, names: Sequence[str] | None, from_zero: bool) -> tuple[Tensor, Sequence[str]]:
+def _classes(labels: Tensor, names: ClassNames | None, from_zero: bool) -> tuple[Tensor, Sequence[str]]:
     """Labels as rows of a class list, and that list."""
+    if isinstance(names, Mapping):
+        known = labels.new_tensor(sorted(names))
+        if len(unknown := labels[~torch.isin(labels, known)]):
+            raise ValueError(f"There is a label {int(unknown[0])}, which the classes do not cover")
+        return torch.searchsorted(known, labels), [names[label] for label in sorted(names)]
     low, high = map(int, torch.aminmax(labels)) if len(labels) else (0, 0)
     if names is not None or from_zero:
         if low < 0 or high >= (MAX_CLASSES if names is None else len(names)):

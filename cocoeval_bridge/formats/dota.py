@@ -20,7 +20,7 @@ from cocoeval_bridge.tasks import ORIENTED
 DOTA_LABELS = LabelFormat("DOTA labels", crowd_noun="difficult object", only_oriented=True)
 LABEL_FORM = "A label is x and y of four corners, a class name, and perhaps a number that says if it is difficult."
 PREFIX = "Task1_"
-HEADER = re.compile(r"\s*([A-Za-z][\w ]*:.*)?")  # such as `gsd:0.146`; or a blank line
+HEADER = re.compile(r"\s*(#.*|[A-Za-z][\w ]*:.*)?")  # such as `gsd:0.146`; or a comment, or a blank line
 CLASS_FILE = re.compile(rf"(?:{PREFIX})?(.+)\.txt", re.IGNORECASE)
 # In the order of Ultralytics' data sets, which is how its predictions number them.
 CLASSES = (
@@ -34,9 +34,10 @@ PATCH_NAME = re.compile(r"__[0-9.]+__\d+___\d+")  # as the devkit and Ultralytic
 
 
 def look_like_labels(paths: Sequence[str]) -> bool:
+    """A list of images may lie among them, with a word a line."""
     rows = [
         line.split() for line in first_lines(paths, skipping=lambda line: _is_header(line) or len(line.split()) == 1)
-    ]  # or a list
+    ]
     return any(
         len(row) > CORNER_VALUES and NUMBERS.fullmatch(" ".join(row[:8])) and not NUMBERS.fullmatch(row[8])
         for row in rows

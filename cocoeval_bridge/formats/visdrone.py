@@ -17,13 +17,12 @@ from cocoeval_bridge.formats.parsed import ImageKey, ParsedDetections, ParsedTru
 from cocoeval_bridge.formats.syntax.rows import Rows, read_rows
 from cocoeval_bridge.formats.syntax.text import first_lines
 
-VISDRONE_LABELS = LabelFormat(
-    "VisDrone annotations", crowd_noun="ignored label", only_boxes=True, is_described_by_name=True
-)
+VISDRONE_LABELS = LabelFormat("VisDrone annotations", crowd_noun="ignored row", only_boxes=True)
 ALL_CLASSES = (*CLASSES, OTHERS, REGIONS)  # category 0 goes last, so that a YOLO model's indices fit
-ROW = re.compile(r"[-+.\deE]+(\s*,\s*[-+.\deE]+){7}\s*,?")
+ROW = re.compile(r"[-+.\deE]+(\s*,\s*[-+.\deE]+){5,7}\s*,?")
 FORM = "A VisDrone row is `left,top,width,height,score,category,truncation,occlusion`."
-SCORE, CATEGORY, WIDTH = 4, 5, 8
+SCORE, CATEGORY = 4, 5
+WIDTHS = (6, 8)  # the toolkit reads the first six
 
 
 def are_its_files(paths: Sequence[str]) -> bool:
@@ -73,7 +72,7 @@ class VisDroneResults:
 
 def _read(paths: Sequence[str], files: Sequence[str], findings: Findings) -> Rows:
     rows = read_rows(paths, files, findings, lambda line: line.replace(",", " "), FORM)
-    rows = rows.without(rows.width != WIDTH, findings, "corrupt-row", f"not {WIDTH} values. {FORM}")
+    rows = rows.without(~np.isin(rows.width, WIDTHS), findings, "corrupt-row", f"too few or too many values. {FORM}")
     is_unknown = ~np.isin(rows.column(CATEGORY), range(len(ALL_CLASSES)))
     return rows.without(is_unknown, findings, "corrupt-row", "VisDrone's categories are 0 to 11.")
 

@@ -144,6 +144,8 @@ def _numbering_doubt(name: str, choice: Choice[str], used: Ints, readings: dict[
 
 def _is_suspect(labels: Ints, name: str, truth: Truth) -> bool:
     """Whether a reading fits the ids too badly to be the default."""
+    if not len(truth.objects):
+        return UNUSED in labels
     is_occupied = np.bincount(truth.objects.label, minlength=len(truth.classes)) > 0
     may_have_root = truth.classes.ids[0] == 0 and not is_occupied[0] and name == "zero-based"
     return may_have_root or UNUSED in labels or not is_occupied[labels[labels >= 0]].any()

@@ -24,7 +24,7 @@ from cocoeval_bridge.loading.evidence import confident, sightings
 from cocoeval_bridge.loading.image_join import listed_images
 from cocoeval_bridge.loading.layouts import WorkingFolder
 from cocoeval_bridge.loading.leakage import check_leakage
-from cocoeval_bridge.loading.lvis_files import lvis_split
+from cocoeval_bridge.loading.lvis_files import lvis_truth
 from cocoeval_bridge.loading.network_frames import check_keypoints_frame
 from cocoeval_bridge.loading.notes import check_overlap, check_run
 from cocoeval_bridge.loading.rule import Doubt
@@ -190,12 +190,9 @@ class Loader:
             return checked_truth(parse_whole(ground_truth, findings), task, options, findings), None
         layout = open_layout(ground_truth, self.working_folder)
         may_be_lvis = not options["benchmark"] or BENCHMARKS[options["benchmark"]].rules.federated
-        if may_be_lvis and (lvis := lvis_split(layout, options["split"], predictions)) and lvis.annotations:
-            parsed = replace(
-                parse_whole(lvis.annotations, findings), other_images=lvis.images, image_folder=lvis.folder
-            )
-            self.remarks.append(f"The ground truth is LVIS' own {lvis.annotations.name}, not the YOLO labels.")
-            return checked_truth(parsed, task, options, findings), lvis.name
+        if may_be_lvis and (lvis := lvis_truth(layout, options["split"], predictions, findings)):
+            self.remarks.append(f"The ground truth is LVIS' own {lvis[0].name}, not the YOLO labels.")
+            return checked_truth(lvis[0], task, options, findings), lvis[1]
         split, files = choose_split(layout, predictions, options, findings, self.doubts)
         parsed = _with_predicted_classes(parse_split(layout, files, options, findings), predictions)
         truth = checked_truth(parsed, task, options, findings)
@@ -229,7 +226,7 @@ class Loader:
         if len(detections):
             remarks.append(f"Predicted categories were read as {wording}.")
         if task.only_boxes:
-            others = [other for other in placed.holds if other in truth.holds]
+            others = [other for other in placed.holds if other in truth.holds or not len(truth.objects)]
             remarks += [f"This run has {other.plural} too: --task {other.name} verifies them." for other in others]
         source = replace(source, remarks=tuple(remarks), methods=tuple(methods), category_map=category_map)
         run = Run(task.name, truth.images, truth.classes, truth.objects, detections, sigmas, source, (), benchmark.name)

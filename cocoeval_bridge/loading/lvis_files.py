@@ -1,15 +1,17 @@
 """Finding LVIS' own annotation file for a YOLO data set, where Ultralytics keeps it."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from cocoeval_bridge.core.file_names import base_name
 from cocoeval_bridge.core.findings import Findings
 from cocoeval_bridge.core.folders import first_child
-from cocoeval_bridge.formats.parsed import Predictions
+from cocoeval_bridge.formats.parsed import ParsedTruth, Predictions
 from cocoeval_bridge.formats.syntax.text import read_lines
 from cocoeval_bridge.loading.image_join import NameIndex
 from cocoeval_bridge.loading.layouts import Layout
+from cocoeval_bridge.loading.sources import parse_whole
 
 
 class LvisSplit(NamedTuple):
@@ -19,11 +21,23 @@ class LvisSplit(NamedTuple):
     folder: Path
 
 
-def lvis_split(layout: Layout, named: str | None, predictions: Predictions | None) -> LvisSplit | None:
-    """The named split; else the smallest that has all the predictions' images, since minival is a part of val.
+def lvis_truth(
+    layout: Layout, named: str | None, predictions: Predictions | None, findings: Findings
+) -> tuple[ParsedTruth, str] | None:
+    """With its split's name. None if there is no such file, or if the data set has only some of its classes."""
+    split, own = _lvis_split(layout, named, predictions), Findings(findings.accepted)
+    if not split or not split.annotations:
+        return None
+    parsed, names = parse_whole(split.annotations, own), layout.class_names or ()
+    if set(parsed.class_ids) != set(range(1, len(names) + 1)):
+        return None
+    findings.items += own.items
+    spelled = [names[int(key) - 1] for key in parsed.class_ids]  # as the model spells them
+    return replace(parsed, class_names=spelled, other_images=split.images, image_folder=split.folder), split.name
 
-    None if that one has no such file.
-    """
+
+def _lvis_split(layout: Layout, named: str | None, predictions: Predictions | None) -> LvisSplit | None:
+    """The named split; else the smallest that has all the predictions' images, since minival is a part of val."""
     places = {
         split: layout.place_of(split) for split in ([layout.split_named(named)] if named else layout.usual_splits())
     }
@@ -38,8 +52,7 @@ def lvis_split(layout: Layout, named: str | None, predictions: Predictions | Non
     keys = predictions.keys if predictions else []
     fitting = [each for each in splits if keys and all(NameIndex(each.images).fits(keys))]
     usual = min(splits, key=lambda each: each.name != "val")
-    chosen = min(fitting, key=lambda each: len(each.images), default=usual)
-    return chosen if chosen.annotations else None
+    return min(fitting, key=lambda each: len(each.images), default=usual)
 
 
 def _annotations_near(place: Path, split: str) -> Path | None:

@@ -55,7 +55,10 @@ class Screen:
     def findings(self, findings: Sequence[Finding]) -> None:
         for each in by_weight(findings):
             head = (f"{each.severity} [{each.code}]", SEVERITY_STYLES[each.severity])
-            self.console.print(Text.assemble(head, " ", printable(each.message)))
+            # What a user's code printed or raised keeps its lines. In any other message, a line break is a name's.
+            first, *rest = each.message.split("\n") if each.code == "candidate-failed" else [each.message]
+            self.console.print(Text.assemble(head, " ", printable(first)))
+            self.lines(rest, indent=2)
 
 
 @contextmanager

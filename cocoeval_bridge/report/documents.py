@@ -165,6 +165,7 @@ def of_audit(audit: "Audit") -> Document:
     witnesses = {name: _of_witness(witness) for name, witness in audit.witnesses.items()}
     return {
         "function": audit.name,
+        "takes": audit.form,
         "checks": checks,
         "diagnosis": list(audit.diagnosis),
         "behaves_like": audit.behaves_like,

@@ -1,5 +1,6 @@
 """What each command prints."""
 
+import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -8,11 +9,12 @@ import numpy as np
 from cocoeval_bridge.core.findings import Finding, counted, listed
 from cocoeval_bridge.core.grid import NO_CAP
 from cocoeval_bridge.core.result import Result
-from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Run
 from cocoeval_bridge.diff.cells import distinguishable
 from cocoeval_bridge.report import explained, wording
 from cocoeval_bridge.report.console import Screen
 from cocoeval_bridge.report.text import cell_text, signed, span
+from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.workflows.explain import Explanation
 from cocoeval_bridge.workflows.model_card import COSTS, ModelCard
 from cocoeval_bridge.workflows.verify import Verification
@@ -38,7 +40,7 @@ def show_run(screen: Screen, run: Run, findings: Sequence[Finding]) -> None:
 
 def show_score(screen: Screen, run: Run, result: Result) -> None:
     show_run(screen, run, result.findings)
-    _show_classes(screen, run, result, {})
+    _show_classes(screen, run, result, result, {})
     shows_undefined = result.convention == run.benchmark  # other tools have no such numbers at all
     rows = [(name, value) for name, value in result.stats.items() if value is not None or shows_undefined]
     screen.table(("", result.convention), rows)
@@ -71,12 +73,14 @@ def show_verification(screen: Screen, verification: Verification, with_verdict: 
     extra: dict[str, Sequence[Any]] = {"95% interval": list(map(span, spread.class_ap))} if spread else {}
     if not verification.candidate:
         extra[f"{name} {official.main_name}"] = verification.engine.class_stats()[official.main_name].tolist()
-    _show_classes(screen, verification.run, official, extra, {each.class_name for each in diff.disagreements})
+    _show_classes(
+        screen, verification.run, official, verification.engine, extra, {each.class_name for each in diff.disagreements}
+    )
     show_run(screen, verification.run, verification.findings)
 
     rows: list[tuple[Any, ...]] = []
     flagged = []
-    tolerance = verification.options["atol"] if verification.candidate else 1e-12
+    tolerance = verification.candidate.atol if verification.candidate else 1e-12
     for key, value in official.stats.items():
         other = verification.scorer_stats.get(key)
         if value is not None and other is not None and abs(value - other) > tolerance:
@@ -93,10 +97,17 @@ def show_verification(screen: Screen, verification: Verification, with_verdict: 
 
 
 def _show_classes(
-    screen: Screen, run: Run, result: Result, extra: dict[str, Sequence[Any]], differing: set[str | None] | None = None
+    screen: Screen,
+    run: Run,
+    result: Result,
+    engine: Result,
+    extra: dict[str, Sequence[Any]],
+    differing: set[str | None] | None = None,
 ) -> None:
     stats = result.class_stats()
-    objects = np.bincount(result.grid.class_of(run.objects.label[~run.objects.crowd]), minlength=len(result.classes))
+    is_by_own_rules = engine.convention == run.benchmark != DEFAULT_BENCHMARK  # which drop some, or count crowds
+    counted_objects = engine.matches.counted[0] if engine.matches and is_by_own_rules else ~run.objects.crowd
+    objects = np.bincount(result.grid.class_of(run.objects.label[counted_objects]), minlength=len(result.classes))
     columns: dict[str, Any] = (
         {"objects": objects} | {key: stats[key] for key in ("P", "R", "AP50", "AP75", "AP") if key in stats} | extra
     )
@@ -134,7 +145,11 @@ def _show_disagreements(screen: Screen, verification: Verification, name: str) -
         screen.line(f"{len(found) - MOST_DISAGREEMENTS:,} more; --json and --out list all.", "dim")
     if verification.witness:
         screen.lines(str(verification.witness).split("\n"))
-        screen.line(f"Next: `cocoeval-bridge audit {verification.scorer}` names the cause.", "dim")
+        subject = (
+            f"--command {shlex.quote(command)}" if (command := verification.options["command"]) else verification.scorer
+        )
+        if TASKS[verification.run.task].only_boxes:
+            screen.line(f"Next: `cocoeval-bridge audit {subject}` names the cause.", "dim")
     elif not verification.convention.is_official:
         screen.line(f"Next: `explain --from {verification.engine.convention}` gives the gap cause by cause.", "dim")
 
@@ -195,6 +210,10 @@ def show_audit(screen: Screen, audit: "Audit") -> None:
         screen.line(f"Probably side effects, to be checked again after the fix: {listed(effects, shown=12)}.", "dim")
     if audit.behaves_like and not audit.passed:
         screen.line(f"It gives the numbers of the {audit.behaves_like} convention: legitimate, but not COCO's.", "bold")
+    if not audit.form.startswith(("dicts", "files")):
+        screen.line(
+            f"It takes {audit.form}, which cannot state crowds or areas, so it was not asked about those.", "dim"
+        )
     tally = f"{audit.name} passes {len(audit.checks) - len(failed)} of {len(audit.checks)} checks"
     screen.badge(
         "PASS" if audit.passed else "FAIL",

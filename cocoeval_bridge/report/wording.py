@@ -52,7 +52,7 @@ def is_coco_converted(run: Run) -> bool:
 
 def ground_truth_kind(run: Run) -> str:
     labels = run.source.label_format
-    if labels.crowd_noun and not labels.is_described_by_name:
+    if labels.crowd_noun:
         crowds, count_too = int(run.objects.crowd.sum()), BENCHMARKS[run.benchmark].rules.crowds == "counted"
         return f"{labels.name} with {counted(crowds, labels.crowd_noun)}{' counted' if crowds and count_too else ''}"
     if labels.is_described_by_name:
@@ -108,11 +108,11 @@ def verification_remarks(verification: Verification) -> list[str]:
             )
     if verification.unread:
         lines.append(f"Not compared, as their meaning is unknown: {', '.join(verification.unread)}.")
-    if verification.candidate and not verification.options["crowds"]:
+    if verification.candidate and not verification.candidate.options["crowds"]:
         lines.append("Crowds were left out on both sides.")
     if verification.on_corners:
         lines.append(
-            "The function takes corners, and rounding the boxes to them changes a match. So it was compared with "
+            "The function takes corners, whose rounding or whose areas change a match. So it was compared with "
             f"pycocotools on those same corners (AP {cell_text(verification.on_corners.stats['AP'])}); the official "
             "number is on the boxes as written."
         )

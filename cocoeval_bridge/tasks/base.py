@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cocoeval_bridge.core.boxes import box_area
+from cocoeval_bridge.core.boxes import box_area, to_corners
 from cocoeval_bridge.core.convention import COCO, Convention
 from cocoeval_bridge.core.findings import Findings
 from cocoeval_bridge.core.grid import Grid
@@ -44,6 +44,7 @@ class Task:
     json_type: Any  # that field's type, for msgspec
     json_form: str  # the same in words
     other_json_fields: Mapping[str, Any] = MappingProxyType({})  # other fields that may hold it, with their types
+    dict_key = "boxes"  # what holds the shape in the dict of tensors for an image
     is_polygon = False  # its shape is one polygon, and a `bbox` beside it is never used
     trainers_count_crowds = False  # its crowds are difficult objects, and YOLO labels keep those, without the flag
     needs_points = False  # the data set must say how many points a shape has
@@ -132,6 +133,10 @@ class Task:
         With their images' `sizes`, in the form that plain pycocotools loads from a results file.
         """
         return {}
+
+    def given_boxes(self, shapes: Shapes) -> Floats:
+        """The `boxes` that a user's function is given."""
+        return to_corners(shapes.boxes)
 
     def outlines(self, shapes: Shapes, rows: Ints) -> Floats:
         """[rows, 4, 2]: the corners of the frame that is drawn around each."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cocoeval_bridge.core.boxes import box_area, from_corners
+from cocoeval_bridge.core.boxes import box_area, from_corners, to_corners
 from cocoeval_bridge.core.findings import Findings, refusal
 from cocoeval_bridge.core.grid import ALL_AREAS, COCO_AREAS, Grid
 from cocoeval_bridge.core.options import Options
@@ -32,6 +32,7 @@ class KeypointTask(Task):
     label_areas = "areas from boxes"
     json_field, json_type = "keypoints", tuple[float, ...]
     json_form = "x, y and a third value for each point"
+    dict_key = "keypoints"
     needs_points = True
     own_options = ("sigmas", "area_factor")
     grid = Grid(areas=(ALL_AREAS, *COCO_AREAS[2:]), max_dets=(20,))
@@ -107,6 +108,9 @@ class KeypointTask(Task):
 
     def own_area(self, shapes: Shapes) -> Floats:
         return box_area(_extent(_points(shapes)))
+
+    def given_boxes(self, shapes: Shapes) -> Floats:
+        return to_corners(shapes.boxes if isinstance(shapes, Objects) else _extent(_points(shapes)))
 
     def arrays(self, shapes: Shapes) -> dict[str, NDArray[Any]]:
         return {"points": _points(shapes)}

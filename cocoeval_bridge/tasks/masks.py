@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cocoeval_bridge.core.boxes import to_corners
 from cocoeval_bridge.core.findings import Findings
 from cocoeval_bridge.core.limits import MAX_MAGNITUDE, are_few
 from cocoeval_bridge.core.masks.checks import NO_AREA, checked_masks
 from cocoeval_bridge.core.masks.segmentations import Masks, Rle, Segmentation
 from cocoeval_bridge.core.ragged import Floats, Ints
-from cocoeval_bridge.core.run import Shapes
+from cocoeval_bridge.core.run import Detections, Shapes
 from cocoeval_bridge.core.written import WrittenShapes
 from cocoeval_bridge.tasks.base import Geometry, Task
 
@@ -25,6 +26,7 @@ class MaskTask(Task):
     label_areas = "polygon areas"
     json_field, json_type = "segmentation", Rle | list[list[float]] | None
     json_form = "a list of polygons, or RLE"
+    dict_key = "masks"
     needs_box = False
     overlap = "masks"
     knobs = ("coarse_masks",)
@@ -52,6 +54,9 @@ class MaskTask(Task):
 
     def own_area(self, shapes: Shapes) -> Floats:
         return _masks(shapes).spans.area
+
+    def given_boxes(self, shapes: Shapes) -> Floats:
+        return to_corners(_masks(shapes).spans.boxes if isinstance(shapes, Detections) else shapes.boxes)
 
     def arrays(self, shapes: Shapes) -> dict[str, NDArray[Any]]:
         return vars(_masks(shapes).spans)

@@ -113,6 +113,9 @@ class OrientedTask(Task):
         columns = {"poly": _corners(shapes)[rows].reshape(-1, CORNER_VALUES)}
         return columns | ({"area": shapes.area[rows]} if isinstance(shapes, Detections) else {})
 
+    def given_boxes(self, shapes: Shapes) -> Floats:
+        return _corners(shapes)
+
     def outlines(self, shapes: Shapes, rows: Ints) -> Floats:
         return _corners(shapes)[rows]
 

@@ -20,6 +20,7 @@ class Audit:
     diagnosis: Sequence[str]
     behaves_like: str | None
     witnesses: Mapping[str, Witness]  # by check
+    form: str  # in which the function was given each run
 
     @property
     def passed(self) -> bool:
@@ -41,7 +42,14 @@ def audit(candidate: Candidate, progress: Progress = silent) -> Audit:
     }
     causes = [check for check in checks if check in distinct.values() and not check.side_effect_of]
     witnesses = {check.name: witness_of(examination, check) for check in causes[:MOST_WITNESSES]}
-    return Audit(candidate.name, checks, examination.diagnosis, examination.behaves_like, witnesses)
+    return Audit(
+        candidate.name,
+        checks,
+        examination.diagnosis,
+        examination.behaves_like,
+        witnesses,
+        str(examination.candidate.form),
+    )
 
 
 def witness_of(examination: Examination, check: Check) -> Witness:

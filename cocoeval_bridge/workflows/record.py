@@ -63,6 +63,7 @@ def make_record(verification: Verification, folder: Path) -> Record:
         **run.source.options,
         "task": run.task,
         "benchmark": run.benchmark,
+        "command": None,  # it may spell out private paths, and is never run again
     }
     options |= {name: _portable(options[name], folder) for name in PATH_OPTIONS if isinstance(options[name], Path)}
     options = msgspec.json.decode(msgspec.json.encode(options))

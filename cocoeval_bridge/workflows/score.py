@@ -175,7 +175,8 @@ def _box_size_note(run: Run, result: Result, options: Options) -> list[Finding]:
     ]
     if not changes:
         return []
-    cause = "Plain pycocotools sizes each result by its `bbox`, which COCO's format leaves out, and would print"
+    scorer = "The lvis package" if BENCHMARKS[run.benchmark].rules.federated else "Plain pycocotools"
+    cause = f"{scorer} sizes each result by its `bbox`, which COCO's format leaves out, and would print"
     if run.source.result_boxes == "gives-size":
         cause = (
             "pycocotools loads polygon results only when their `bbox` sizes them. Sized by their masks, they would give"

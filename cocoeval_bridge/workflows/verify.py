@@ -6,16 +6,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from cocoeval_bridge.audit.answer import compare_answer
-from cocoeval_bridge.audit.candidate import Call, Candidate, as_corners_give_it
+from cocoeval_bridge.audit.candidate import Call, Candidate
 from cocoeval_bridge.benchmarks import BENCHMARKS, official_grid, statistics
 from cocoeval_bridge.benchmarks.base import Benchmark
-from cocoeval_bridge.core.convention import Convention
+from cocoeval_bridge.core.boxes import box_area
+from cocoeval_bridge.core.convention import COCO, Convention
 from cocoeval_bridge.core.digests import run_digest
 from cocoeval_bridge.core.findings import Finding, by_weight, counted, refusal
 from cocoeval_bridge.core.grid import Grid
 from cocoeval_bridge.core.option_values import claims_in
-from cocoeval_bridge.core.options import Function, Options, declared, refuse_ignored
+from cocoeval_bridge.core.options import Function, Options, checked, declared, refuse_ignored
 from cocoeval_bridge.core.progress import Progress, TaskProgress, silent
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Run
@@ -44,6 +47,7 @@ if TYPE_CHECKING:
     from cocoeval_bridge.audit.witness import Witness
 
 SHOWN = 10
+TRIAL_IMAGES = 5
 
 
 @dataclass(frozen=True, repr=False)
@@ -125,7 +129,7 @@ class Verification:
             values = f"{diff.differing:,} of the {counted(diff.compared, 'value')} compared"
             return f"{other} differ in {values}, by up to {diff.max_abs_diff:.3g}"
         if self.candidate:
-            return f"{other} are within {self.options['atol']:g} in the {counted(diff.compared, 'value')} compared"
+            return f"{other} are within {self.candidate.atol:.2g} in the {counted(diff.compared, 'value')} compared"
         grid = self.official.grid
         axes = ", threshold and size" if len(grid.areas) > 1 else " and threshold"
         what = f"precision and recall for every class{axes * (len(grid.iou) > 1)}"
@@ -163,7 +167,9 @@ def verify(
     if convention.is_official:
         refuse_unused(options, run.task, run.benchmark)
     _check_combination(options, convention, candidate, run.benchmark)
-    run = candidate.fitted(run) if candidate else run
+    if candidate:
+        candidate = candidate.in_its_form([_part_of(run), run])
+        run = candidate.fitted(run)
     run = run.pooled() if grid.class_agnostic and not TASKS[run.task].reference_pools_classes else run
     summary = run.benchmark if convention.is_of_benchmark else DEFAULT_BENCHMARK
     known = [
@@ -184,7 +190,7 @@ def verify(
                 if claims and not convention.is_official
                 else engine
             )
-        call = candidate(as_corners_give_it(run)) if candidate else None
+        call = candidate(candidate.form.as_given(run)) if candidate else None
         if candidate and call and call.answer is None:
             raise refusal("candidate-failed", f"{candidate.name} {call.fault}. `audit` tries it on small inputs.")
         official = pending.finish(partial(progress, "pycocotools"))
@@ -214,6 +220,31 @@ def verify(
         )
         verification = replace(verification, uncertainty=spread)
     return _with_candidate(verification, candidate, call, progress, every_class) if candidate and call else verification
+
+
+def verify_on_grid(run: Run, grid: Grid) -> Verification:
+    """By COCO's rules, for a grid that no options spell: any size ranges and recalls."""
+    from cocoeval_bridge.engine.evaluate import evaluate
+
+    found, options = run.detections, checked({})
+    sized = TASKS[run.task].own_area(found) if run.source.result_boxes == "none" else box_area(found.boxes)
+    if not np.allclose(found.area, sized, rtol=1e-6):
+        raise refusal("bad-option", "The results state areas of their own, which a results file cannot carry.")
+    run = replace(run, detections=replace(found, area=sized))
+    with _official(run, grid, options) as pending:
+        engine, official = evaluate(run, grid), pending.finish(partial(silent, "pycocotools"))
+    if not len(official.curves.labels):
+        require_number(run, official)
+    diff = compare_arrays(official, engine)
+    return Verification(
+        run, options, official, engine, COCO, "the engine", engine.stats, diff, (), pending.cached, pending.version
+    )
+
+
+def _part_of(run: Run) -> Run:
+    """A few images on which something is likely to be found, to try a candidate's form on."""
+    best = run.detections.image[np.argsort(-run.detections.scores, kind="stable")[:TRIAL_IMAGES]]
+    return run.on_images(np.union1d(best, run.objects.image[:1])) if len(best) else run
 
 
 def _check_combination(options: Options, convention: Convention, candidate: Candidate | None, benchmark: str) -> None:
@@ -294,10 +325,10 @@ def _with_candidate(
 ) -> Verification:
     from cocoeval_bridge.audit.witness import classes_apart, find_witness
 
-    run, answer, witness = as_corners_give_it(verification.run), call.answer, None
+    run, answer, witness = candidate.form.as_given(verification.run), call.answer, None
     assert answer is not None
     expected = _on_corners(verification, run, progress)
-    diff = compare_answer(expected, answer, candidate.options["atol"])
+    diff = compare_answer(expected, answer, candidate.atol)
     if (diff.differing or every_class) and not answer.has_classes:
         diff += classes_apart(candidate, run, expected)
     if diff.differing:

@@ -7,6 +7,7 @@ import os
 import sys
 import tempfile
 from functools import cache, partial
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
@@ -176,6 +177,80 @@ def streaming(names, seed):
         row(name, f"{ours:.3g} s", f"{theirs:.3g} s", f"{theirs / ours:.0f}x")
 
 
+def drop_in(names, seed):
+    import faster_coco_eval
+    import hotcoco
+    from faster_coco_eval.utils.pytorch import FasterCocoEvaluator
+    from torchmetrics.detection import MeanAveragePrecision
+
+    from cocoeval_bridge import compat
+    from cocoeval_bridge.audit.forms import Form
+
+    heading("In other code's place", "what", "workload", "cocoeval-bridge", "the fastest peer", "our speed / its")
+
+    def compared(what, name, repeats, **calls):
+        times = best_of(repeats, **calls)
+        ours, peer = times.pop("ours"), min(times, key=times.get)
+        row(what, name, f"{ours:.3g} s", f"{peer}, {times[peer]:.3g} s", f"{times[peer] / ours:.2f}")
+
+    for name in names or ("tiny", "coco"):
+        shape, paths = SHAPES[name], list(map(str, coco_files(name, seed)))
+
+        def from_files(api, shape=shape, paths=paths):
+            labels = api.COCO(paths[0])
+            job = api.COCOeval(labels, labels.loadRes(paths[1]), shape.task)
+            job.evaluate(), job.accumulate(), job.summarize()
+
+        calls = {peer: partial(from_files, import_module(peer)) for peer in ("hotcoco", "ultrafast_pycocotools")}
+        compared("`compat`, from files to `stats`", name, 5, ours=partial(from_files, compat), **calls)
+        if shape.task != "bbox":
+            continue
+        run = cb.load(*paths)
+        with Form().arguments(run) as ((found, _), _):
+            outputs = [
+                (key, {"boxes": each["boxes"].float(), "scores": each["scores"].float(), "labels": each["labels"] + 1})
+                for key, each in zip(run.images.ids, found, strict=True)
+            ]
+
+        def in_batches(kind, labels, outputs=outputs):
+            evaluator = kind(labels, ["bbox"])
+            for start in range(0, len(outputs), 16):
+                evaluator.update(dict(outputs[start : start + 16]))
+            evaluator.synchronize_between_processes(), evaluator.accumulate(), evaluator.summarize()
+
+        with contextlib.redirect_stdout(io.StringIO()):
+            kinds = {"ours": compat, "hotcoco": hotcoco}
+            calls = {key: partial(in_batches, api.CocoEvaluator, api.COCO(paths[0])) for key, api in kinds.items()}
+            labels = faster_coco_eval.COCO(paths[0])
+        compared(
+            "`CocoEvaluator`, in batches of 16",
+            name,
+            3,
+            **calls,
+            faster_coco_eval=partial(in_batches, FasterCocoEvaluator, labels),
+        )
+
+    run = cb.load(*coco_files("masks", seed), task="segm").on_images(np.arange(160))
+    with Form().arguments(run) as (sides, _):
+
+        def streamed(make):
+            metric = make()
+            metric.warn_on_many_detections = False
+            for start in range(0, len(run.images), 16):
+                metric.update(*(side[start : start + 16] for side in sides))
+            metric.compute()
+
+        backends = ("pycocotools", "faster_coco_eval")
+        calls = {
+            f"torchmetrics with {each}": partial(MeanAveragePrecision, iou_type="segm", backend=each)
+            for each in backends
+        }
+        calls["ours"] = partial(cb.Evaluator, task="segm")
+        compared(
+            "`Evaluator` on bitmaps", "160 of masks", 2, **{key: partial(streamed, each) for key, each in calls.items()}
+        )
+
+
 def convert(_, seed):
     heading(
         "YOLO labels and text predictions, whole processes",
@@ -269,7 +344,7 @@ def api(names, seed):
         row(name, *(f"{each:.3g} s" for each in best_of(3, **conventions, explain=explain, tables=tables).values()))
 
 
-SECTIONS = {each.__name__: each for each in (engine, files, verify, tasks, streaming, convert, commands, api)}
+SECTIONS = {each.__name__: each for each in (engine, files, verify, tasks, streaming, drop_in, convert, commands, api)}
 
 
 def main():

@@ -75,8 +75,9 @@ def _file_type(deferred: Any) -> Any:
     annotation: Any = msgspec.defstruct("Annotation", geometry, bases=(_Annotation,), gc=False)
     of_lvis = [("coco_url", Any, None), *((field, deferred, None) for field in IMAGE_FIELDS)]
     image: Any = msgspec.defstruct("Image", of_lvis, bases=(Image,), gc=False)
-    lists = [("images", list[image]), ("categories", list[Category]), ("annotations", list[annotation])]
-    return msgspec.defstruct("File", [*lists, ("info", deferred, msgspec.UNSET)])
+    lists = [("images", list[image]), ("categories", list[Category])]
+    labels: Any = ("annotations", list[annotation], [])  # a test server's list of images has none
+    return msgspec.defstruct("File", [*lists, labels, ("info", deferred, msgspec.UNSET)])
 
 
 def parse_annotations(data: JsonData, findings: Findings) -> ParsedTruth:

@@ -22,9 +22,8 @@ def with_lvis_fields(
     parsed: ParsedTruth, data: JsonData, images: Sequence[Any], categories: Sequence[Any], findings: Findings
 ) -> ParsedTruth:
     lacking = [f"`{name}` in an image" for name in IMAGE_FIELDS if any(getattr(each, name) is None for each in images)]
-    lacking += ["a `frequency` of r, c or f in a category"] * any(
-        each.frequency not in FREQUENCIES for each in categories
-    )
+    if any(each.frequency not in FREQUENCIES for each in categories):
+        lacking.append("a `frequency` of r, c or f in a category")
     if lacking or REFUSAL in findings.accepted:
         findings.add(REFUSAL, f"{parsed.name} is LVIS ground truth{f', but lacks {lacking[0]}' if lacking else ''}.")
         return parsed

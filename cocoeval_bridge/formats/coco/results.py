@@ -207,6 +207,19 @@ class JsonResults:
         return members[keys[0]]
 
 
+def plain_results(given: Any) -> Any:
+    """The list behind a `COCO` object, or behind pycocotools' array. Anything else stays as it is."""
+    if isinstance(dataset := getattr(given, "dataset", None), dict):
+        return dataset.get("annotations", [])
+    if getattr(given, "ndim", 0) != 2:
+        return given
+    if given.shape[1] != 7 or not hasattr(given, "tolist"):
+        raise refusal(
+            "bad-json", "An array of results has 7 columns: image id, left, top, width, height, score, category."
+        )
+    return [{"image_id": row[0], "bbox": row[1:5], "score": row[5], "category_id": row[6]} for row in given.tolist()]
+
+
 def _first_result(data: JsonData) -> dict[str, Any]:
     """Empty if there is none, or if the file has a fault, which parsing it will report."""
     with suppress(InputError, IndexError):

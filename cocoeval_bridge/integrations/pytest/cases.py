@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cocoeval_bridge.audit.adapters import candidate_from
+from cocoeval_bridge.audit.adapters import candidate_if_any
 from cocoeval_bridge.core.findings import QUOTED_FLAG, Finding, InputError
 from cocoeval_bridge.core.options import Testing, checked, part
 from cocoeval_bridge.diff.cells import Disagreement
@@ -54,7 +54,7 @@ def _of_findings(findings: Sequence[Finding], strict: bool) -> list[Case]:
 def _of_run(settings: Mapping[str, Any]) -> list[Case]:
     options = checked(part(settings, Testing))
     (run,) = load_runs([(settings["gt"], settings["pred"])], options)
-    candidate = candidate_from(settings["candidate"], options) if "candidate" in settings else None
+    candidate = candidate_if_any(settings.get("candidate"), options, run.task)
     verification = verify(run, options, candidate, every_class=True)
     return [
         _case("input", True, verification.run),

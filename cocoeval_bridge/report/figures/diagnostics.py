@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
+from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.core.ragged import Floats
 from cocoeval_bridge.report.figures.canvas import BLUE, FAINT, INK, label, legend, new_figure, series_style
 from cocoeval_bridge.tasks import TASKS
@@ -45,7 +46,13 @@ def precision_recall(diagnostics: Diagnostics) -> Figure:
         axes = figure.subplots()
         handles = _draw_curves(axes, table.index.to_numpy(), table.to_numpy().T, mean)
         axes.set(title=f"Precision and recall at {_at(diagnostics)}", xlabel="recall", ylabel="precision")
-        legend(figure, handles, [f"mean of these, AP {mean.mean():.3f}", *names], loc="outside right upper")
+        is_its_ap = not BENCHMARKS[diagnostics.run.benchmark].own_mean
+        legend(
+            figure,
+            handles,
+            [f"mean, AP {mean.mean():.3f}" if is_its_ap else "plain mean", *names],
+            loc="outside right upper",
+        )
     return figure
 
 

@@ -178,6 +178,8 @@ def witness(found: Witness) -> Figure:
                     text = names[shapes.label[row]] + (
                         " crowd" * bool(crowd) if is_object else f", score {run.detections.scores[row]:g}"
                     )
+                    if not TASKS[run.task].only_boxes:
+                        TASKS[run.task].draw(axes, shapes, np.array([row]), colour, tuple(run.images.sizes[image]), 1)
                     corner, line = (box[0], box[1] + box[3] * (not is_object)), 10 * (place % 3)
                     if place < MOST_PANELS:
                         axes.annotate(

@@ -1,0 +1,66 @@
+"""A script in any language as a mAP function."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+from contextlib import suppress
+from decimal import Decimal
+
+from cocoeval_bridge.audit.answer import UnreadableAnswer
+from cocoeval_bridge.audit.forms import Form
+from cocoeval_bridge.core.findings import refusal
+
+PLACEHOLDERS = {Form("files"): ("{gt}", "{pred}"), Form("folders"): ("{labels}", "{predictions}")}
+NUMBER = re.compile(r"(?<![\w.])(?:-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan)(?!\w|\.\d)", re.IGNORECASE)
+COLOUR = re.compile(r"\x1b\[[\d;]*m")
+LINES_SHOWN = 12
+
+
+class Command:
+    """Called with two paths, it runs without a shell and gives the last number that was printed."""
+
+    def __init__(self, text: str, seconds: float) -> None:
+        try:
+            self._words = shlex.split(text, posix=os.name != "nt")
+        except ValueError as error:
+            raise refusal("bad-option", f"`--command` cannot be split into words: {error}.") from None
+        used = {each for pair in PLACEHOLDERS.values() for each in pair if each in text}
+        fitting = [form for form, pair in PLACEHOLDERS.items() if used == set(pair)]
+        if not fitting:
+            wanted = "{gt} and {pred} for COCO files, or {labels} and {predictions} for YOLO folders"
+            raise refusal("bad-option", f"`--command` must say where its input goes: {wanted}.")
+        self.form, self._seconds = fitting[0], seconds
+        self.decimals = 0  # the most that it has printed
+
+    def __call__(self, *paths: str) -> float:
+        words = self._words
+        for placeholder, path in zip(PLACEHOLDERS[self.form], paths, strict=True):
+            words = [word.replace(placeholder, path) for word in words]
+        status, printed, errors = self._run(words)
+        numbers = NUMBER.findall(COLOUR.sub("", printed))
+        if status or not numbers:
+            shown = "".join(f"\n  {line}" for line in (errors or printed).splitlines()[-LINES_SHOWN:])
+            raise UnreadableAnswer((f"exited with status {status}" if status else "printed no number") + shown)
+        if isinstance(exponent := Decimal(numbers[-1]).as_tuple().exponent, int):
+            self.decimals = max(self.decimals, -exponent)
+        return float(numbers[-1])
+
+    def _run(self, words: list[str]) -> tuple[int, str, str]:
+        pipe = subprocess.PIPE
+        try:
+            process = subprocess.Popen(
+                words, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, errors="replace", start_new_session=True
+            )
+        except OSError as error:
+            raise UnreadableAnswer(f"could not be started: {words[0]}: {error.strerror}") from None
+        with process:
+            try:
+                printed, errors = process.communicate(timeout=self._seconds)
+            except subprocess.TimeoutExpired:
+                raise UnreadableAnswer(f"ran for over {self._seconds:g} s, which `--timeout` can raise") from None
+            finally:  # with whatever it started, and also on Ctrl-C
+                with suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
+        return process.returncode, printed, errors
