@@ -24,6 +24,7 @@ from cocoeval_bridge.core.options import (
     Pooling,
     Reporting,
     Scoring,
+    Tabulating,
     Validating,
     Verifying,
     checked,
@@ -53,6 +54,8 @@ if TYPE_CHECKING:  # each job imports its own modules, so that none pays for pan
     from cocoeval_bridge.workflows.diagnose import Diagnostics
     from cocoeval_bridge.workflows.explain import Explanation
     from cocoeval_bridge.workflows.reproduce import Reproduction
+    from cocoeval_bridge.workflows.table import Table
+    from cocoeval_bridge.workflows.table_record import TableReproduction
     from cocoeval_bridge.workflows.verify import Verification
 
 Sizes = Mapping[str, tuple[float, float]]
@@ -92,20 +95,30 @@ def verify(
 ) -> "Verification":
     """Score with pycocotools and with the engine, or with `candidate` in its place, and compare every cell."""
     from cocoeval_bridge.audit.adapters import candidate_if_any
+    from cocoeval_bridge.workflows.gate import held_to, read_baseline
     from cocoeval_bridge.workflows.verify import verify
 
     chosen = _with_a_use_for_seed(checked(_as_loaded(run) | options, Verifying))
     run = under_benchmark(run, chosen["benchmark"])
-    return verify(run, chosen, candidate_if_any(candidate, chosen, run.task), progress)
+    baseline = read_baseline(chosen)
+    return held_to(baseline, verify(run, chosen, candidate_if_any(candidate, chosen, run.task), progress))
 
 
-def save(verification: "Verification", out: AnyPath) -> list[Path]:
-    """Write a verification's record, tables and methods sentence, as the command's --out does."""
-    from cocoeval_bridge.report.bundles import of_verification
+def save(verification: "Verification | Table", out: AnyPath) -> list[Path]:
+    """Write the record, tables and methods of a verification or of a paper's table, as the command's --out does."""
+    from cocoeval_bridge.report import bundles
+    from cocoeval_bridge.workflows.record import record_file
+    from cocoeval_bridge.workflows.verify import Verification
 
-    return outputs.write_outputs(
-        Path(out), {"verification": of_verification(verification, Path(out))}, [verification.run]
-    )
+    folder = Path(out)
+    if not isinstance(verification, Verification):
+        runs = [each.verification.run for each in verification.entries]
+        return outputs.write_outputs(
+            folder, {"table": bundles.of_table(verification, folder)}, runs, verification.inputs
+        )
+    baseline = verification.options["baseline"]
+    files = {"verification": bundles.of_verification(verification, folder)}
+    return outputs.write_outputs(folder, files, [verification.run], [record_file(Path(baseline)) if baseline else None])
 
 
 def convert(run: Run, out: AnyPath, to: str | None = None) -> list[Path]:
@@ -207,16 +220,29 @@ def compare(
     weights: tuple[float, float] = DEFAULT_WEIGHTS,
     target_fps: float = DEFAULT_FPS,
     *,
+    baseline: str | None = None,
     progress: Progress = silent,
     **options: Unpack[Comparing],
 ) -> "Comparison":
-    """Verify several models on one ground truth, with paired bootstrap intervals for their differences."""
+    """Verify several models on one ground truth, with paired intervals for all pairs, or against `baseline`."""
     from cocoeval_bridge.workflows.compare import compare, model_names
 
     named = runs if isinstance(runs, Mapping) else dict(zip(model_names(runs), runs, strict=True))
     chosen = checked(options, Comparing)
     named = {name: under_benchmark(run, chosen["benchmark"]) for name, run in named.items()}
-    return compare(named, chosen, Path(costs) if costs else None, weights, target_fps, progress)
+    return compare(named, chosen, Path(costs) if costs else None, weights, target_fps, baseline, progress)
+
+
+def table(
+    paper: AnyPath, out: AnyPath | None = None, *, progress: Progress = silent, **options: Unpack[Tabulating]
+) -> "Table":
+    """Verify every run that a YAML file names, and make the paper's table of them. With `out`, `save` it there."""
+    from cocoeval_bridge.workflows.tabulate import tabulate
+
+    made = tabulate(Path(paper), checked(options, Tabulating), progress)
+    if out is not None:
+        save(made, out)
+    return made
 
 
 def reproduce(
@@ -225,11 +251,11 @@ def reproduce(
     predictions: AnyPath | None = None,
     *,
     progress: Progress = silent,
-) -> "Reproduction":
+) -> "Reproduction | TableReproduction":
     """Recompute a record. Give the inputs' paths only if they no longer lie where the record says."""
-    from cocoeval_bridge.workflows.reproduce import reproduce
+    from cocoeval_bridge.workflows.recheck import recheck
 
-    return reproduce(
+    return recheck(
         Path(record), Path(ground_truth) if ground_truth else None, Path(predictions) if predictions else None, progress
     )
 

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from devtools import hurtful
 from devtools import shapes as drawn
@@ -51,6 +52,13 @@ def test_a_replicate_equals_pycocotools_on_repeated_images(task):
             assert (np.delete(wanted, labels, axis=-2) == -1).all()
 
 
+def test_draws_that_are_scored_together_give_what_each_gives_alone(shapes):
+    run = cb.load(*shapes.pair)
+    resampler, draws = Resampler(run, cb.score(run)), np.random.default_rng(0).integers(0, 3, (7, 20))
+    alone = [resampler.class_values([each])[0] for each in draws]
+    np.testing.assert_allclose(resampler.class_values(list(draws)), alone, rtol=0, atol=1e-14)
+
+
 def test_intervals_are_seeded_and_narrow_with_more_images(shapes, cli):
     first, again, other = (
         cli("verify", *shapes.pair, "--bootstrap", 60, "--seed", seed, "--json").json for seed in (1, 1, 2)
@@ -61,7 +69,7 @@ def test_intervals_are_seeded_and_narrow_with_more_images(shapes, cli):
     assert first["bootstrap"]["ties"] is None
     larger = cb.load(*with_images_repeated(shapes.as_coco(), shapes.results(), list(range(1, 21)) * 16))
     assert np.ptp(cb.verify(larger, bootstrap=60).uncertainty.summary["AP"]) == pytest.approx((high - low) / 4, rel=0.4)
-    assert SHAPES_AP - low > high - SHAPES_AP  # AP reads high on 48 objects
+    assert SHAPES_AP - low == pytest.approx(high - SHAPES_AP)
 
 
 def test_the_range_that_tied_scores_allow(shapes):
@@ -104,7 +112,11 @@ def test_compare(shapes, cli, tmp_path):
     assert {"bars.png", "pareto.pdf", "radar.png", "comparison.tex"} <= {
         path.name for path in (tmp_path / "out").iterdir()
     }
-    assert "twin is not distinguishable from base" in cli(*arguments).out
+    out = cli(*arguments).out
+    assert "twin is not distinguishable from base" in out and "is better" not in out and "not the methods" in out
+    against = cli(*arguments, "--baseline", "twin", "--json").json["differences"]
+    assert [(each["a"], each["b"]) for each in against] == [("twin", "base"), ("twin", "sharp")]
+    assert cli(*arguments, "--baseline", "none").status == 2
     edit(costs, lambda text: text.replace("200", "200 ms"))
     assert "costs.csv:4" in cli(*arguments).err
 
@@ -145,6 +157,11 @@ def test_tables_keep_names_as_text_and_latex_compiles(shapes, tmp_path, missing)
         ("AP=48.6,AP50=1.5", 1),
         ("APx=1", 2),
         ("AP=high", 2),
+        ("AP>=48", 0),
+        ("AP >= 0.48, AP50<80", 0),
+        ("AP>=49", 1),  # it rounds to 49, but a bound is on the number itself
+        ("AP<=48.6", 1),
+        ("AP=>48", 2),
     ],
 )
 def test_a_claim_holds_if_the_official_number_rounds_to_it(shapes, cli, claim, status):
@@ -234,13 +251,94 @@ def test_reproduce_names_what_changed(shapes, record, cli, change, what, named):
 def test_a_newer_record_and_a_missing_input_are_refused(shapes, record, cli):
     moved = shapes.json.rename(shapes.root / "moved.json")
     assert "--pred" in cli("reproduce", record).err and cli("reproduce", record, "--pred", moved).status == 0
-    edited(lambda content: content.update(format_version=2))(shapes, record)
+    edited(lambda content: content.update(format_version=3))(shapes, record)
     assert "Upgrade" in cli("reproduce", record).err
 
 
-@pytest.mark.parametrize("task", ["bbox", "segm", "keypoints"])
-def test_records_of_format_version_1_always_open(task):
-    cb.reproduce(FIXTURES / f"records/version-1/{task}.json").assert_holds()
+@pytest.mark.parametrize(
+    "name", ["1/bbox", "1/segm", "1/keypoints", "1/intervals", "2/bbox", "2/table"]
+)  # fmt: skip
+def test_records_of_every_format_version_always_open(name):
+    cb.reproduce(FIXTURES / f"records/version-{name}.json").assert_holds()
+
+
+def test_intervals_by_the_earlier_method_are_reported_and_not_recomputed(cli):
+    ran = cli("reproduce", FIXTURES / "records/version-1/intervals.json")
+    assert ran.status == 0 and "earlier method" in ran.out and "every number but the intervals" in ran.out
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_a_record_needs_no_pictures_and_names_its_split(shapes, cli, tmp_path, listed):
+    shapes.write("test.txt", "".join(f"./images/val/{number:03d}.png\n" for number in range(1, 21)))
+    shapes.write(
+        "data.yaml", f"test: {'test.txt' if listed else 'images/val'}\nval: no\nnames: [square, triangle, disc]"
+    )
+    subset = shapes.write("subset.txt", "\n".join(map(str, range(2, 19))))
+    assert cli("verify", shapes.yaml, shapes.as_text(), "--subset", subset, "--out", shapes.root / "out").status == 0
+    record = json.loads((shapes.root / "out/record.json").read_text())
+    assert (record["format_version"], record["split"], record["benchmark"]) == (2, "test", "coco")
+    assert "17 of the 20 images" in (shapes.root / "out/methods.md").read_text()
+    shutil.rmtree(shapes.root / "images")
+    ran = cli("reproduce", shapes.root / "out")
+    assert ran.status == 0 and "split test" in ran.out and "orphan" not in ran.out
+    other = shutil.copytree(shapes.root, tmp_path / "other")
+    edit(other / "labels/val/003.txt", lambda text: text.rstrip() + "0001\n")
+    changed = cli("reproduce", shapes.root / "out", "--gt", other / "data.yaml")
+    assert changed.status == 1 and "different on 003.png" in changed.out
+
+
+def test_the_methods_name_a_confidence_cut_and_classes_with_no_object(shapes, tmp_path):
+    shapes.write("data.yaml", "val: images/val\nnames: [square, triangle, disc, ring]")
+    cb.save(cb.verify(cb.load(shapes.yaml, [each for each in shapes.results() if each["score"] >= 0.25])), tmp_path)
+    methods = (tmp_path / "methods.md").read_text()
+    assert "confidence of about 0.2" in methods and "leaves out 1 of the 4 classes" in methods
+
+
+def test_the_gate(shapes, cli, tmp_path):
+    base, worse = tmp_path / "base", shapes.write("worse.json", shapes.results()[14:])
+    cli("verify", *shapes.pair, "--out", base)
+    drop = 100 * (SHAPES_AP - cb.score(cb.load(shapes.yaml, worse)).stats["AP"])
+
+    def gate(*more, results=worse):
+        return cli("verify", shapes.yaml, results, "--baseline", base / "record.json", *more)
+
+    assert drop > 1 and gate(results=shapes.json).status == gate("--max-drop", drop + 0.01).status == 0
+    failed = gate("--max-drop", drop - 0.01, "--expect", "AP50>=10", "--out", tmp_path / "new", "--json")
+    assert failed.status == 1 and failed.json["baseline"]["change"] == pytest.approx(-drop / 100)
+    summary = (tmp_path / "new/pull_request.md").read_text("utf-8")
+    assert summary.startswith("### Failed") and "| AP | 48.63 |" in summary and "Holds: AP50" in summary
+    assert cb.reproduce(tmp_path / "new").holds
+    assert "is an input" in gate("--out", base).err  # or the bar would sink with every run
+    assert "--max-dets" in gate("--max-dets", "1,10,50").err and gate("--classes", "disc").status == 2
+    assert cli("verify", *shapes.pair, "--max-drop", 1).status == 2
+    edit(shapes.label(3), lambda text: text.rstrip() + "0001\n")
+    assert gate().status == 2 and "003.png" in gate().err
+
+
+def test_the_gate_and_bounds_in_pytest(shapes, tmp_path):
+    cb.save(cb.verify(cb.load(*shapes.pair)), tmp_path / "base")
+    worse = shapes.write("worse.json", shapes.results()[14:])
+    given = {
+        "gt": shapes.yaml,
+        "pred": worse,
+        "baseline": tmp_path / "base",
+        "max-drop": 0.5,
+        "expect": "AP>=10,AP50>99",
+    }
+    command = [sys.executable, "-m", "pytest", "-q", *(f"--cocoeval-{key}={value}" for key, value in given.items())]
+    out = subprocess.run(command, cwd=shapes.root, capture_output=True, text=True, check=False).stdout
+    assert "2 failed" in out and "FAILED cocoeval::baseline" in out and "FAILED cocoeval::claim[AP50]" in out
+
+
+def test_tables_keep_every_index():
+    table = pd.DataFrame({"set": ["a", "a"], "method": ["x", "x"], "AP": [0.1, 0.3]}).groupby(["set", "method"])
+    assert cb.tables.as_csv(table.agg(["mean", "max"])) == "set,method,AP mean,AP max\na,x,0.2,0.3\n"
+    assert "| x | 0.1000 |" in cb.tables.as_markdown(pd.DataFrame({"AP": [0.1]}, index=["x"]))
+
+
+def test_one_image_gets_no_interval(shapes):
+    run = cb.load(*shapes.pair, subset=["001"])
+    assert set(cb.verify(run, bootstrap=5).uncertainty.summary.values()) == {None}
 
 
 def test_the_cache_is_keyed_by_content_and_parameters(shapes, cli, cache_folder, monkeypatch):

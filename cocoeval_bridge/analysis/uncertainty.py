@@ -1,9 +1,11 @@
-"""How far a number could move with another sample of images.
+"""How far a number could move on another validation set of the same size, and with other training seeds.
 
-AP reads high on few objects, because its envelope keeps every lucky stretch of the curve. Resampling with replacement
-sees little of that, so the bias is measured apart: it goes as one over the root of the size, and half samples show it.
+A random half of the images departs from the whole set about as far as the whole set departs from the average of all
+sets of its size. So the deviation over many halves is the number's standard error. Resampling with replacement costs
+twice as much, and its intervals are too narrow on small sets.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -19,31 +21,28 @@ from cocoeval_bridge.core.summary import class_mean
 from cocoeval_bridge.engine.replay import Resampler
 
 Interval = tuple[float, float]
-LEVEL = 0.95
-HALVINGS = 15
+RISK = 0.05  # that an interval misses
 BATCH = 40
-LEAST_PRESENCE = 0.9  # a class on one or two images is absent from more resamples than this allows
+LEAST_PRESENCE = 0.8  # a class on one or two images is absent from more halves than this allows
 
 
 @dataclass(frozen=True)
 class Spread:
-    """One number over the resamples. Runs on the same images with the same seed get the same ones, so they subtract."""
+    """One number over the halves. Runs on the same images with the same seed get the same halves, so they subtract."""
 
     estimate: float  # NaN where undefined
     replicates: Floats
-    bias: float
 
-    def __sub__(self, other: "Spread") -> "Spread":
-        return Spread(self.estimate - other.estimate, self.replicates - other.replicates, self.bias - other.bias)
-
-    def interval(self, lowest: float = 0) -> Interval | None:
-        """The normal 95% interval, stretched on one side by the bias; None where too few images bear on it."""
+    def variance(self) -> float | None:
+        """None where too few images bear on the number."""
         values = self.replicates[~np.isnan(self.replicates)]
         if np.isnan(self.estimate) or len(values) < max(2, LEAST_PRESENCE * len(self.replicates)):
             return None
-        reach = NormalDist().inv_cdf(0.5 + LEVEL / 2) * values.std(ddof=1)
-        low, high = self.estimate - max(self.bias, 0) - reach, self.estimate - min(self.bias, 0) + reach
-        return float(max(low, lowest)), float(min(high, 1))
+        return float(values.var(ddof=1))
+
+    def interval(self) -> Interval | None:
+        variance = self.variance()
+        return None if variance is None else _around(self.estimate, variance, NormalDist().inv_cdf(1 - RISK / 2), 0)
 
 
 @dataclass(frozen=True)
@@ -56,33 +55,61 @@ class Uncertainty:
 
 
 def resample(
-    run: Run, result: Result, count: int, seed: int, progress: TaskProgress
+    run: Run, result: Result, count: int, seed: int, progress: TaskProgress, names: Sequence[str] | None = None
 ) -> tuple[dict[str, Spread], list[Spread]]:
-    """The spread of each summary number, and of each class's AP."""
-    resampler, rng, images = Resampler(run, result), np.random.default_rng(seed), len(run.images)
-    once = [np.ones(images, np.int64)]
-    (whole,) = resampler.class_values(once)
-    summary, class_ap = np.zeros((count, len(whole))), np.zeros((count, len(result.classes)))
-    with warnings_ignored():  # NumPy warns when a class or a size is absent from a resample
-        sides = [rng.permutation(images) % 2 for _ in range(HALVINGS)]
-        halves = np.nanmean(resampler.class_values([*sides, *(1 - side for side in sides)]), axis=0)
-        bias = (halves - whole) / (np.sqrt(2) - 1)
-        summary_bias, class_bias = (
-            np.nan_to_num(class_mean(bias[None], resampler.class_weights(once))[0]),
-            np.nan_to_num(bias[0]),
-        )
+    """The spread of each summary number, or of those in `names`; and of each class's value of the first."""
+    resampler, rng, images = Resampler(run, result, names), np.random.default_rng(seed), len(run.images)
+    summary, class_ap = np.zeros((count, len(resampler.statistics))), np.zeros((count, len(result.classes)))
+    with warnings_ignored():  # NumPy warns when a class or a size is absent from a half
         for start in range(0, count, BATCH):
             rows = range(start, min(start + BATCH, count))
-            draws = [np.bincount(rng.integers(images, size=images), minlength=images) for _ in rows]
+            draws = [rng.permutation(images) % 2 for _ in rows]
             values = resampler.class_values(draws)
             summary[rows], class_ap[rows] = class_mean(values, resampler.class_weights(draws)), values[:, 0]
             progress(rows.stop / count)
     estimates = np.array([result.stats[name] for name in resampler.statistics], np.float64)
-    by_name = dict(zip(resampler.statistics, map(Spread, estimates, summary.T, summary_bias), strict=True))
-    return by_name, list(map(Spread, whole[0], class_ap.T, class_bias))
+    by_name = dict(zip(resampler.statistics, map(Spread, estimates, summary.T), strict=True))
+    return by_name, list(map(Spread, result.class_stats()[next(iter(by_name))], class_ap.T))
+
+
+def spread_of(name: str, run: Run, result: Result, count: int, seed: int, progress: TaskProgress) -> Spread:
+    """Of one summary number."""
+    if result.stats[name] is None:
+        return Spread(np.nan, np.zeros(count))
+    return resample(run, result, count, seed, progress, [name])[0][name]
 
 
 def uncertainty(run: Run, result: Result, count: int, seed: int, progress: TaskProgress) -> Uncertainty:
     by_name, by_class = resample(run, result, count, seed, progress)
     summary = dict.fromkeys(result.stats) | {name: each.interval() for name, each in by_name.items()}
     return Uncertainty(count, seed, summary, [each.interval() for each in by_class], tie_range(run, result, seed))
+
+
+def difference_interval(a: Sequence[Spread], b: Sequence[Spread], comparisons: int = 1) -> Interval | None:
+    """For the mean of the runs `b` less that of the runs `a`, which are one training seed each.
+
+    The variance is the images' plus the seeds'. A few seeds tell theirs poorly, so the quantile is Student's, with
+    Welch's degrees of freedom. The risk is shared among all `comparisons` (Bonferroni).
+    """
+    from scipy.special import stdtrit
+
+    before, after = (np.mean([np.r_[each.estimate, each.replicates] for each in side], axis=0) for side in (a, b))
+    paired = Spread(after[0] - before[0], (after - before)[1:])
+    if (variance := paired.variance()) is None:
+        return None
+    # A lone run is taken to vary from seed to seed as the other side's runs do.
+    lone = float(min(len(a), len(b)) == 1)
+    of_seeds = [
+        (float(np.var([each.estimate for each in side], ddof=1)) * (1 / len(side) + lone), len(side) - 1)
+        for side in (a, b)
+        if len(side) > 1
+    ]
+    variance += sum(share for share, _ in of_seeds)
+    unsureness = sum(share**2 / freedom for share, freedom in of_seeds)
+    freedom = variance**2 / unsureness if unsureness else 1e9
+    return _around(paired.estimate, variance, stdtrit(freedom, 1 - RISK / 2 / comparisons), -1)
+
+
+def _around(estimate: float, variance: float, quantile: float, lowest: float) -> Interval:
+    reach = quantile * np.sqrt(variance)
+    return float(max(estimate - reach, lowest)), float(min(estimate + reach, 1))

@@ -30,6 +30,7 @@ for command in (
     models.audit,
     scoring.report,
     models.compare,
+    models.table,
     models.reproduce,
     models.history,
 ):

@@ -7,7 +7,15 @@ from typing import Annotated
 import typer
 
 from cocoeval_bridge.cli.arguments import Given, TruthPath, taking, text
-from cocoeval_bridge.core.options import DEFAULT_FPS, DEFAULT_WEIGHTS, Auditing, Comparing, Reading, Validating
+from cocoeval_bridge.core.options import (
+    DEFAULT_FPS,
+    DEFAULT_WEIGHTS,
+    Auditing,
+    Comparing,
+    Reading,
+    Tabulating,
+    Validating,
+)
 
 
 @taking(Validating, without=["device"])
@@ -81,6 +89,7 @@ def compare(
     gt: TruthPath,
     preds: Annotated[list[Path], typer.Argument(metavar="PRED PRED...", help="Each model's predictions.")],
     names: Annotated[str | None, text("The models' names. Default: from their paths.", "A,B,...")] = None,
+    baseline: Annotated[str | None, text("Compare each with this model, and not every pair.", "NAME")] = None,
     costs: Annotated[
         Path | None, text("A CSV with name and any of parameters, gflops, size_mb, latency_ms.", "FILE")
     ] = None,
@@ -89,11 +98,11 @@ def compare(
     target_fps: Annotated[float, text("The speed that earns the full weight. Default: 30.", "X")] = DEFAULT_FPS,
     out: Annotated[Path | None, text("Write the tables and charts here.", "DIR")] = None,
 ) -> None:
-    """Verify several models, and say which differences are more than the luck of the sample (1,000 resamples)."""
+    """Verify several models' weights, and say which differences are more than the luck of the images."""
     from cocoeval_bridge import api
     from cocoeval_bridge.cli.session import session
     from cocoeval_bridge.core.findings import refusal
-    from cocoeval_bridge.report import bundles, documents, terminal
+    from cocoeval_bridge.report import bundles, documents, terminal_publishing
 
     with session(given, runs_pycocotools=True) as current:
         titles = [name.strip() for name in names.split(",")] if names else []
@@ -103,36 +112,62 @@ def compare(
             runs = current.load_together([(gt, pred) for pred in preds])
             named = dict(zip(titles, runs, strict=True)) if titles else runs
             result = api.compare(
-                named, costs, (map_weight, speed_weight), target_fps, progress=progress, **current.options
+                named,
+                costs,
+                (map_weight, speed_weight),
+                target_fps,
+                baseline=baseline,
+                progress=progress,
+                **current.options,
             )
         if out:
             current.write(out, "comparison", bundles.of_comparison(result), runs, [costs])
         checked = [model.verification for model in result.models]
         current.finish(
             partial(documents.of_comparison, result),
-            partial(terminal.show_comparison, comparison=result),
+            partial(terminal_publishing.show_comparison, comparison=result),
             all(each.agrees for each in checked),
             [finding for each in checked for finding in each.findings],
         )
 
 
+@taking(Tabulating)
+def table(
+    given: Given,
+    paper: Annotated[Path, typer.Argument(metavar="PAPER", help="A YAML file that names `datasets` and `methods`.")],
+    out: Annotated[Path | None, text("Write the table, its methods, figures and record here.", "DIR")] = None,
+) -> None:
+    """Verify every run of a paper, and make its table: methods by data sets, as the mean of their seeds."""
+    from cocoeval_bridge import api
+    from cocoeval_bridge.cli.session import session
+    from cocoeval_bridge.report import documents, terminal_publishing
+
+    with session(given, runs_pycocotools=True) as current:
+        with current.progress() as progress:
+            result = api.table(paper, progress=progress, **current.options)
+        if out:
+            current.wrote(out, api.save(result, out))
+        show = partial(terminal_publishing.show_table, table=result)
+        current.finish(partial(documents.of_table, result), show, result.agrees, result.findings)
+
+
 @taking()
 def reproduce(
     given: Given,
-    record: Annotated[Path, typer.Argument(metavar="RECORD", help="A record.json from `verify --out`.")],
+    record: Annotated[Path, typer.Argument(metavar="RECORD", help="A record.json from `verify` or `table`.")],
     gt: Annotated[Path | None, text("The ground truth, if it is not where the record says.", "PATH")] = None,
     pred: Annotated[Path | None, text("The predictions, likewise.", "PATH")] = None,
 ) -> None:
     """Recompute a published record, and say what changed if it does not hold."""
     from cocoeval_bridge import api
     from cocoeval_bridge.cli.session import session
-    from cocoeval_bridge.report import documents, terminal
+    from cocoeval_bridge.report import documents, terminal_publishing
 
     with session(given, runs_pycocotools=True) as current:
         with current.progress() as progress:
             result = api.reproduce(record, gt, pred, progress=progress)
-        show = partial(terminal.show_reproduction, reproduction=result)
-        current.finish(partial(documents.of_reproduction, result), show, result.holds, result.verification.findings)
+        show = partial(terminal_publishing.show_reproduction, reproduction=result)
+        current.finish(partial(documents.of_reproduction, result), show, result.holds, result.findings)
 
 
 @taking(without=["strict"])

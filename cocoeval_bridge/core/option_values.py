@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
@@ -38,14 +39,23 @@ def one_of(choices: Iterable[str]) -> Parser:
 
 
 def claims_in(value: Any) -> tuple[tuple[str, str], ...]:
-    """(name, number) pairs. A number stays text, since its digits say how it was rounded."""
+    """(name, number) pairs. A number stays text, since its digits say how it was rounded.
+
+    A bound keeps its sign before the number, as ("AP", ">=37").
+    """
     if isinstance(value, str):
-        value = [item.split("=") for item in value.split(",")]
+        value = [re.split("(?=[<>])" if re.search("[<>]", item) else "=", item) for item in value.split(",")]
     pairs = value.items() if isinstance(value, Mapping) else value
     claims = tuple((str(name).strip(), str(claim).strip()) for name, claim in pairs)
     for _, claim in claims:
-        _number(claim.removesuffix("%"), 0, 100)
+        _number(split_bound(claim)[1].removesuffix("%"), 0, 100)
     return claims
+
+
+def split_bound(claim: str) -> tuple[str, str]:
+    """ ">=37" as its sign and its number; a plain number has the sign "="."""
+    sign = next((each for each in (">=", "<=", ">", "<") if claim.startswith(each)), "")
+    return sign or "=", claim[len(sign) :].strip()
 
 
 def key_values(settings: Iterable[str]) -> dict[str, Any]:
@@ -121,6 +131,7 @@ CLASSES = Parser(_classes, "class names or indices, such as person,car or 0,2")
 TRUTH_VALUE = Parser(_truth_value, "True or False")
 POSITIVE = Parser(lambda value: _number(value, 1e-9, 1e9), "a positive number")
 FROM_ZERO = Parser(lambda value: _number(value, 0, math.inf), "a number from 0")
+POINTS = Parser(lambda value: _number(value, 0, 100), "points of AP from 0 to 100, such as 0.5")
 SEED = Parser(lambda value: _number(value, 0, 2**53, True), "a whole number from 0")
 REPLICATES = Parser(lambda value: _number(value, 0, 100_000, True), "a number of replicates up to 100,000")
 INPUT_SIZE = Parser(lambda value: _number(value, 32, 16384, True), "a size from 32 to 16,384 pixels")
@@ -133,4 +144,4 @@ BORDERS = Parser(
     lambda value: _steps(value, 1e-3, 1e5, most=MAX_BORDERS), f"up to {MAX_BORDERS} borders in pixels, such as 16,32,96"
 )
 CODES = Parser(_codes, one_of(ACCEPTABLE).wanted)
-CLAIMS = Parser(claims_in, "claims such as AP=37.3,AP50=52.6")
+CLAIMS = Parser(claims_in, "claims such as AP=37.3,AP50>=52")

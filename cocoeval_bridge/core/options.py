@@ -20,6 +20,7 @@ from cocoeval_bridge.core.option_values import (
     FILE,
     FILE_OR_NAMES,
     FROM_ZERO,
+    POINTS,
     POSITIVE,
     REPLICATES,
     SEED,
@@ -177,7 +178,7 @@ class Seed(TypedDict, total=False):
 
 
 class Intervals(Seed, total=False):
-    bootstrap: Annotated[int, Option(0, "N", "Resample the images N times for 95% intervals.", REPLICATES)]
+    bootstrap: Annotated[int, Option(0, "N", "Give 95% intervals, from N random halves of the images.", REPLICATES)]
 
 
 class Function(TypedDict, total=False):
@@ -228,9 +229,18 @@ class Shared(Official, Pooling):
 class Scoring(Engine, Thresholds, Sizing, Rules, Shared): ...
 
 
-class Checking(Scoring, Reference, Function, total=False):
+class Gating(TypedDict, total=False):
+    baseline: Annotated[
+        AnyPath | None, Option(None, "RECORD", "An earlier run's record.json: fail if AP has fallen since.", FILE)
+    ]
+    max_drop: Annotated[
+        float | None, Option(None, "POINTS", "The fall that --baseline allows; 1 is 0.01 of AP. Default: 0.", POINTS)
+    ]
+
+
+class Checking(Scoring, Reference, Function, Gating, total=False):
     expect: Annotated[
-        Claims, Option((), "CLAIMS", "Numbers that must hold as rounded, such as AP=37.3,AP50=52.6.", CLAIMS)
+        Claims, Option((), "CLAIMS", "Numbers that must hold as rounded, or bounds: 'AP=37.3,AP50>=52'.", CLAIMS)
     ]
 
 
@@ -245,6 +255,8 @@ class Auditing(Function, Seed): ...
 class Validating(Selecting, Shared, Engine, Reference): ...
 class Attaching(Labelling, Official, Engine, Reference): ...
 class Testing(Reading, Checking): ...
+class Tabulating(Reference, Intervals): ...
+class TabulatedSet(Loading, Engine, Thresholds, Sizing): ...
 # fmt: on
 
 

@@ -161,6 +161,7 @@ class Source:
     predictions: Path | None = None  # the JSON file or txt folder that was read
     working_folder: Path | None = None  # where the data set was found by a path that is relative to it
     split: str | None = None
+    pictures: "Images | None" = None  # all of the split's, if their files gave the names or sizes
     remarks: Sequence[str] = ()  # choices made in reading that need no action
     methods: Sequence[str] = ()  # those of the remarks that belong in a paper's methods section
     category_map: Mapping[int, int] = field(default_factory=dict)  # a prediction's id as written -> category id

@@ -3,7 +3,7 @@
 Matching stays within an image, so neither needs it done again. Only the last stage is repeated.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ from cocoeval_bridge.engine.primitives import expand, is_first, offsets_of, take
 from cocoeval_bridge.engine.sorting import falling_order, stable_sort
 from cocoeval_bridge.engine.threads import engine_work, side_by_side
 
+PASS_SIZE = 500_000  # detections, or cells of the curves, that several draws may have together
 MEAN_AP = Statistic(recall=False)
 
 
@@ -31,11 +32,14 @@ class Resampler:
     """The summary for any number of copies of each image, as COCOeval gives it when copies take consecutive ids."""
 
     @engine_work()
-    def __init__(self, run: Run, result: Result) -> None:
+    def __init__(self, run: Run, result: Result, names: Collection[str] | None = None) -> None:
+        """`names` are the numbers of the summary that are wanted; by default all."""
         matches, grid = result.matches, result.grid
         assert matches is not None
         self._grid, self._class_count = grid, len(result.classes)
-        self.statistics = {name: each for name, each in result.statistics.items() if each.panel(grid)}
+        self.statistics = {
+            name: each for name, each in result.statistics.items() if each.panel(grid) and name in (names or [name])
+        }
         self.panels = sorted({panel for each in self.statistics.values() if (panel := each.panel(grid))})
         self._counted = torch.from_numpy(matches.counted).long()
         self._rules, self._frequencies = BENCHMARKS[run.benchmark].rules, np.array(result.frequencies, str)
@@ -67,30 +71,37 @@ class Resampler:
 
     @engine_work()
     def arrays(self, copies: Ints) -> Arrays:
-        """The arrays for `self.panels`, with `copies[i]` of image i."""
-        weights = torch.from_numpy(copies).long()
-        sizes = take(weights, self._unit_image).mul_(self._unit_lengths)
+        """The arrays for `self.panels`, with `copies[i]` of image i.
+
+        Several draws, as the rows of `copies`, are scored in one pass as if each had classes of its own. On a small
+        run that spares most of the time, which goes into starting torch's operations.
+        """
+        weights = torch.from_numpy(np.atleast_2d(copies)).long()
+        draws, units, classes = len(weights), len(self._unit_starts), self._class_count
+        sizes = weights.index_select(1, self._unit_image).mul_(self._unit_lengths).view(-1)
         # Two copies of the unit a, b count 0, 1, 2, 3; modulo its length, that is a, b, a, b.
         unit, count = expand(torch.zeros_like(sizes), sizes)
+        unit = unit.remainder_(max(units, 1)) if draws > 1 else unit
         rows = count.remainder_(take(self._unit_lengths, unit)).add_(take(self._unit_starts, unit))
         inside, matched, hit = (torch.stack([take(row, rows) for row in table]) for table in self._inside_matched_hit)
-        starts, scores, rank = (
-            take(offsets_of(sizes), self._first_unit_of_class),
-            take(self._scores, rows),
-            take(self._rank, rows),
-        )
+        firsts = (self._first_unit_of_class[:-1] + units * torch.arange(draws)[:, None]).view(-1)
+        starts = take(offsets_of(sizes), torch.cat([firsts, torch.tensor([draws * units])]))
+        scores, rank = take(self._scores, rows), take(self._rank, rows)
 
-        counted = self._counted * take(weights, self._object_image)
-        to_find = totals_by_class(self._object_label, counted, self._class_count)
+        by_draw = (self._counted * take(each, self._object_image) for each in weights)
+        to_find = torch.cat([totals_by_class(self._object_label, counted, classes) for counted in by_draw])
         accumulator = Accumulator(to_find, self._grid, self.panels, self._rules)
-        accumulator.add(Outcomes(slice(0, self._class_count), starts, scores, rank, inside, matched, hit))
+        accumulator.add(Outcomes(slice(0, draws * classes), starts, scores, rank, inside, matched, hit))
         return accumulator.finish()
 
     @engine_work()
     def class_values(self, draws: Sequence[Ints]) -> Floats:
         """[draws, statistics, classes] for each draw of copies, NaN where a class has nothing to find."""
-        is_large = len(self._unit_starts) > WORTH_THREADS
-        return np.array(side_by_side(self._class_values, draws, self._unit_starts.device, is_large))
+        cells = self._class_count * len(self.panels) * len(self._grid.iou) * len(self._grid.recalls)
+        step = max(PASS_SIZE // max(len(self._scores), cells), 1)
+        passes = [np.array(draws[start : start + step]) for start in range(0, len(draws), step)]
+        is_large = step * len(self._unit_starts) > WORTH_THREADS
+        return np.concatenate(side_by_side(self._class_values, passes, self._unit_starts.device, is_large))
 
     def class_weights(self, draws: Sequence[Ints]) -> Floats | None:
         """[draws, 1, classes] for the means of `class_values`; None if the classes weigh alike."""
@@ -102,13 +113,13 @@ class Resampler:
     def _class_values(self, copies: Ints) -> Floats:
         arrays = self.arrays(copies)
         ap = arrays.precision.mean(dim=1) if arrays.integral is None else arrays.integral
-        groups = self._frequencies[arrays.labels.numpy()].tolist() if len(self._frequencies) else ()
+        groups = self._frequencies[arrays.labels.numpy() % self._class_count].tolist() if len(self._frequencies) else ()
         summariser = Summariser(self._grid, self.panels, ap.numpy(), arrays.recall.numpy(), frequencies=groups)
-        values = np.full((len(self.statistics), self._class_count), np.nan)
+        values = np.full((len(self.statistics), len(copies) * self._class_count), np.nan)
         values[:, arrays.labels.numpy()] = list(map(summariser.by_class, self.statistics.values()))
         counts_empty = [each.counts_empty for each in self.statistics.values()]
         values[counts_empty] = np.nan_to_num(values[counts_empty])
-        return values
+        return values.reshape(len(values), len(copies), -1).swapaxes(0, 1)
 
 
 @engine_work()

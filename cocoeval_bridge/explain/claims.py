@@ -1,17 +1,20 @@
 """Numbers that a paper or a trainer printed, and which rules would give them."""
 
+import operator
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal, InvalidOperation
 from typing import NamedTuple
 
 from cocoeval_bridge.core.convention import Convention
 from cocoeval_bridge.core.findings import refusal
+from cocoeval_bridge.core.option_values import split_bound
 from cocoeval_bridge.core.summary import OPERATING_POINT
 from cocoeval_bridge.diff.cells import ROUNDING
 
 METRICS = ("AP", "AP50", "AP75")
+BOUNDS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 UNNAMED = METRICS[:2]  # what people mean by a bare "mAP", the likelier first
 
 
@@ -21,6 +24,7 @@ class Claim:
     text: str
     value: float  # as a fraction
     tolerance: float  # half a unit of the last printed digit
+    sign: str = "="  # or one of BOUNDS
 
     @classmethod
     def read(cls, name: str, text: str, as_percent: bool = False) -> "Claim":
@@ -34,6 +38,8 @@ class Claim:
         return cls(name, text, float(printed / scale), 0.5 * 10.0 ** int(printed.as_tuple().exponent) / scale)
 
     def fits(self, value: float | None, slack: float = ROUNDING) -> bool:
+        if value is not None and self.sign in BOUNDS:  # a bound is on the number itself, not on its rounding
+            return BOUNDS[self.sign](self.value if abs(value - self.value) <= ROUNDING else value, self.value)
         return value is not None and abs(value - self.value) <= self.tolerance + slack
 
 
@@ -67,7 +73,7 @@ class CheckedClaim:
         return {each.rules.name: each.value for each in self.fitting}
 
     def __str__(self) -> str:
-        claim = f"{self.claim.name}={self.claim.text}"
+        claim = f"{self.claim.name}{self.claim.sign}{self.claim.text}"
         number = "the official number" if self.rules.is_official else f"the number by the {self.rules.name} convention"
         if self.value is None:
             return f"{claim} does not hold: {number} is undefined."
@@ -75,6 +81,8 @@ class CheckedClaim:
             return f"{claim} holds: {number} is {self.value:.6f}."
         gap = f"{self.value - self.claim.value:+.6f} from the claim"
         fails = f"{claim} does not hold: {number} is {self.value:.6f}, {gap}."
+        if self.claim.sign in BOUNDS:
+            return fails
         if self.is_near:
             fails += " A trainer's saved files can lose that much, so expect fewer digits."
         givers = ", ".join(f"{name} ({value:.4f})" for name, value in self.given_by.items())
@@ -89,7 +97,7 @@ def read_claimed(text: str) -> tuple[Claim, Sequence[str]]:
     """`--claimed 94.6` or `--claimed AP50=94.6`, and the metrics that it may be."""
     name, _, number = (each.strip() for each in text.rpartition("="))
     name = "" if name.lower() == "map" else name  # which says no more than the bare number
-    metric = _usual_spelling(name).upper()
+    metric = usual_spelling(name).upper()
     if name and metric not in METRICS:
         raise refusal("bad-option", f"`--claimed` takes a number, or one named as {', '.join(METRICS)}: AP50=94.6.")
     return Claim.read(metric or METRICS[0], number), (metric,) if name else UNNAMED
@@ -98,10 +106,11 @@ def read_claimed(text: str) -> tuple[Claim, Sequence[str]]:
 def read_claims(written: Sequence[tuple[str, str]], known: Sequence[str]) -> list[Claim]:
     """Beside a percentage, a number such as 0.8 is 0.8%, unless it has three decimals or is P, R or F1."""
     names = {name.lower(): name for name in known}
-    any_percent = any(text.endswith("%") or float(text) > 1 for _, text in written)
+    parts = [(name, *split_bound(text)) for name, text in written]
+    any_percent = any(text.endswith("%") or float(text) > 1 for *_, text in parts)
     claims = []
-    for name, text in written:
-        key = _usual_spelling(name)
+    for name, sign, text in parts:
+        key = usual_spelling(name)
         if key not in names:
             raise refusal(
                 "bad-option", f"`--expect`: there is no number called {name!r}. Choose from {', '.join(known)}."
@@ -111,11 +120,11 @@ def read_claims(written: Sequence[tuple[str, str]], known: Sequence[str]) -> lis
         )
         if ambiguous and len(text.partition(".")[2]) < 3:
             text += "%"
-        claims.append(Claim.read(names[key], text))
+        claims.append(replace(Claim.read(names[key], text), sign=sign))
     return claims
 
 
-def _usual_spelling(name: str) -> str:
+def usual_spelling(name: str) -> str:
     """In lower case: mAP@0.5 is ap50, and mAP50-95 or mAP@.5:.95 is ap."""
     if not (found := re.fullmatch(r"m?ap[@_]?(?:0?\.)?(50?|75)?((?:-|:0?\.)95)?", name.lower())):
         return name.lower()

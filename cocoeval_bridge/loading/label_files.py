@@ -31,7 +31,7 @@ def find_labels(images: Sequence[str], names: Sequence[str], findings: Findings)
                 if file and (stem in files or split_suffix(file)[0] not in pictured):
                     labels[index] = f"{home.as_posix()}/{file}"
             if any(labels[index] for index, _ in stems):
-                known = {*map(str.lower, pictured), *NOT_LABELS}
+                known = {*map(str.lower, pictured), *(stem.lower() for _, stem in stems), *NOT_LABELS}
                 orphans += [name for stem, name in files.items() if stem.lower() not in known]
                 break
 

@@ -10,12 +10,13 @@ import numpy as np
 
 from cocoeval_bridge.benchmarks import BENCHMARKS, adopted, benchmark_for
 from cocoeval_bridge.core.file_names import absolute
-from cocoeval_bridge.core.findings import Findings, InputError, by_weight
+from cocoeval_bridge.core.findings import Findings, InputError, by_weight, counted
 from cocoeval_bridge.core.options import Converting, Loading, Options, part
-from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Detections, Run, Source
+from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Detections, Images, Run, Source
 from cocoeval_bridge.formats.parsed import ParsedTruth, Predictions
 from cocoeval_bridge.formats.pixel_rows import PIXEL_ROWS
 from cocoeval_bridge.formats.visdrone import VisDroneResults
+from cocoeval_bridge.loading.absent_pictures import WITHOUT_PICTURES, parse_without_pictures, pictures_read
 from cocoeval_bridge.loading.class_choice import with_chosen_classes
 from cocoeval_bridge.loading.class_join import folded, join_classes
 from cocoeval_bridge.loading.data_sets import open_layout
@@ -50,9 +51,14 @@ Scorer = Callable[[Run], float | None]  # gives a run's AP; loading itself knows
 
 
 class Loader:
-    """Loads one run. A data set's relative paths are also tried against `working_folder`."""
+    """Loads one run. A data set's relative paths are also tried against `working_folder`.
 
-    def __init__(self, options: Options, working_folder: Path | None = None) -> None:
+    `recorded` are the pictures as a record lists them, which stand in for the files where those are missing.
+    """
+
+    def __init__(self, options: Options, working_folder: Path | None = None, recorded: Images | None = None) -> None:
+        self.recorded = recorded
+        self.pictures: Images | None = None  # as `Source.pictures`
         self.options, self.task = options, task_of(options)
         self.working_folder = WorkingFolder(working_folder or Path())
         self.findings = Findings(options["accept"])
@@ -76,7 +82,8 @@ class Loader:
         def under(doubt: Doubt) -> Run | None:
             accepted = (*self.options["accept"], *doubt.rival.options.get("accept", ()))
             options = cast(Options, {**self.options, **doubt.rival.options, "accept": accepted})
-            rival = Loader(options, self.working_folder.path)._read(ground_truth, results, doubt.rival.altered)
+            loader = Loader(options, self.working_folder.path, self.recorded)
+            rival = loader._read(ground_truth, results, doubt.rival.altered)
             return rival.pooled() if rival and options["class_agnostic"] else rival
 
         codes = {doubt.code for doubt in self.doubts} | {each.code for each in self.findings.items}
@@ -154,6 +161,7 @@ class Loader:
                 predictions=results_path and absolute(results_path),
                 working_folder=absolute(self.working_folder.path) if self.working_folder.was_needed else None,
                 split=split,
+                pictures=self.pictures,
                 result_boxes=placed.result_boxes,
                 has_final_order=isinstance(predictions, VisDroneResults),
                 options=part(self.options, Loading if self.options["class_agnostic"] else Converting),
@@ -193,11 +201,19 @@ class Loader:
         if may_be_lvis and (lvis := lvis_truth(layout, options["split"], predictions, findings)):
             self.remarks.append(f"The ground truth is LVIS' own {lvis[0].name}, not the YOLO labels.")
             return checked_truth(lvis[0], task, options, findings), lvis[1]
-        split, files = choose_split(layout, predictions, options, findings, self.doubts)
-        parsed = _with_predicted_classes(parse_split(layout, files, options, findings), predictions)
-        truth = checked_truth(parsed, task, options, findings)
+        split, files = options["split"] or "", list[str]()
+        if self.recorded and (parsed := parse_without_pictures(layout, split, self.recorded, options, findings)):
+            self.pictures = self.recorded
+        else:
+            split, files = choose_split(layout, predictions, options, findings, self.doubts)
+            parsed = parse_split(layout, files, options, findings)
+            self.pictures = pictures_read(layout, parsed)
+        truth = checked_truth(_with_predicted_classes(parsed, predictions), task, options, findings)
         self.remarks += parsed.remarks
-        check_leakage(layout, split, files, self.remarks, findings)
+        if files:
+            check_leakage(layout, split, files, self.remarks, findings)
+        else:
+            self.remarks.append(WITHOUT_PICTURES)
         return truth, split
 
     def _assemble(
@@ -228,12 +244,13 @@ class Loader:
         if task.only_boxes:
             others = [other for other in placed.holds if other in truth.holds or not len(truth.objects)]
             remarks += [f"This run has {other.plural} too: --task {other.name} verifies them." for other in others]
+        kept = listed_images(options["subset"], truth.images, truth.format.has_ids) if options["subset"] else None
+        if kept is not None:
+            methods = [*methods, f"The subset has {len(kept):,} of the {counted(len(truth.images), 'image')}."]
         source = replace(source, remarks=tuple(remarks), methods=tuple(methods), category_map=category_map)
         run = Run(task.name, truth.images, truth.classes, truth.objects, detections, sigmas, source, (), benchmark.name)
         run = replace(run, other_sigmas=task.other_sigmas(truth.sigmas, truth.point_shape, options))
-        if options["subset"]:
-            run = run.on_images(listed_images(options["subset"], run.images, truth.format.has_ids))
-        return run
+        return run if kept is None else run.on_images(kept)
 
     def _note_unused(self, truth: Truth, split: str | None, predictions: Predictions | None) -> None:
         if truth.has_own_areas:

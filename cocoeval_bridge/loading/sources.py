@@ -1,7 +1,7 @@
 """Which files to read, and with which format's parser. A new format gets its line here."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -22,6 +22,7 @@ from cocoeval_bridge.core.file_names import (
 from cocoeval_bridge.core.findings import Findings, listed, refusal
 from cocoeval_bridge.core.folders import entries, files_under, first_child
 from cocoeval_bridge.core.options import Options
+from cocoeval_bridge.core.ragged import Ints
 from cocoeval_bridge.core.run import Images
 from cocoeval_bridge.formats import dota, visdrone
 from cocoeval_bridge.formats.coco.annotations import parse_annotations
@@ -42,7 +43,7 @@ from cocoeval_bridge.formats.yolo.labels import note_skipped_images, parse_label
 from cocoeval_bridge.formats.yolo.predictions import TextPredictions
 from cocoeval_bridge.loading.label_files import find_labels
 from cocoeval_bridge.loading.label_join import number_images
-from cocoeval_bridge.loading.layouts import PICTURES, TEXT_FILES, VOC_FILES, Layout
+from cocoeval_bridge.loading.layouts import PICTURES, TEXT_FILES, VOC_FILES, Layout, Listing
 from cocoeval_bridge.tasks import BOXES, TASKS, task_of
 
 GroundTruth = str | PathLike[str] | dict[str, Any]
@@ -125,12 +126,15 @@ def _json(given: object, name: str) -> JsonData:
     return JsonText.of_file(given) if isinstance(given, Path) else JsonValue(name, given)
 
 
-def _yolo_split(layout: Layout, paths: Sequence[str], options: Options, findings: Findings) -> ParsedTruth:
+def parse_yolo(
+    layout: Layout, paths: Sequence[str], options: Options, findings: Findings, sizes: Ints | None = None
+) -> ParsedTruth:
+    """The labels of the pictures at `paths`. With their `sizes`, those need not exist."""
     task = task_of(options)
     folder, names = relative_names(paths)
     ids, order = number_images(names)  # so that messages list files in the order of the results
     paths, names = [paths[row] for row in order], [names[row] for row in order]
-    images = Images(ids, names, image_sizes(paths, names, findings), folder)
+    images = Images(ids, names, image_sizes(paths, names, findings) if sizes is None else sizes[order], folder)
     point_shape = stated_point_shape(layout.settings, layout.source.name, task)
 
     labels = {image: label for image, label in enumerate(find_labels(paths, names, findings)) if label}
@@ -187,4 +191,8 @@ def _with_pictures(parsed: ParsedTruth, layout: Layout, labels: Path, findings: 
     return replace(parsed, image_sizes=sizes, image_folder=folder, class_names=class_names)
 
 
-_SPLIT_PARSERS = {PICTURES: _yolo_split, VOC_FILES: _voc_split, TEXT_FILES: _text_split}
+_SPLIT_PARSERS: dict[Listing, Callable[..., ParsedTruth]] = {
+    PICTURES: parse_yolo,
+    VOC_FILES: _voc_split,
+    TEXT_FILES: _text_split,
+}

@@ -8,7 +8,7 @@ import pandas as pd
 
 from cocoeval_bridge.core.files import Content
 from cocoeval_bridge.core.result import Result
-from cocoeval_bridge.report import documents, explained, wording
+from cocoeval_bridge.report import documents, explained, pull_request, wording
 from cocoeval_bridge.report.tables import as_csv, as_markdown, in_all_formats, latex_text, markdown_text
 from cocoeval_bridge.workflows import record
 from cocoeval_bridge.workflows.explain import Explanation
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from cocoeval_bridge.analysis.history import History
     from cocoeval_bridge.workflows.audit import Audit
     from cocoeval_bridge.workflows.compare import Comparison
+    from cocoeval_bridge.workflows.table import Table
 
 Bundle = dict[str, Content]
 
@@ -59,6 +60,7 @@ def of_verification(verification: Verification, folder: Path) -> Bundle:
         ),
         "methods.md": markdown_text(methods) + "\n",
         "methods.tex": latex_text(methods) + "\n",
+        "pull_request.md": pull_request.summary(verification),
         record.FILE_NAME: record.record_json(record.make_record(verification, folder)),
     }
     if verification.witness:
@@ -94,6 +96,7 @@ def of_audit(audit: "Audit") -> Bundle:
 
 def of_comparison(comparison: "Comparison") -> Bundle:
     from cocoeval_bridge.report.figures import canvas, models
+    from cocoeval_bridge.report.figures import methods as methods_figures
 
     table = comparison.table()
     rows = [
@@ -112,11 +115,37 @@ def of_comparison(comparison: "Comparison") -> Bundle:
         **in_all_formats("per_class", pd.DataFrame(by_class, index=pd.Index(first.official.classes, name="class"))),
     }
     methods = [f"{model.name}: {wording.methods_sentence(model.verification)}" for model in comparison.models]
+    methods += wording.cost_conditions((model.name, model.card) for model in comparison.models)
     files["methods.md"] = "\n\n".join(map(markdown_text, methods)) + "\n"
     files |= canvas.in_both_formats("bars", models.model_bars(comparison))
+    files |= canvas.in_both_formats("precision_recall", methods_figures.method_curves(comparison))
+    if "gflops" in table:
+        files |= canvas.in_both_formats("gflops", methods_figures.against_gflops(comparison))
     if len(first.official.stats) > 2:
         files |= canvas.in_both_formats("radar", models.radar(comparison))
     return files | (canvas.in_both_formats("pareto", models.pareto(comparison)) if "fps" in table else {})
+
+
+def of_table(table: "Table", folder: Path) -> Bundle:
+    from cocoeval_bridge.report import paper_table
+    from cocoeval_bridge.report.figures import canvas, methods
+    from cocoeval_bridge.workflows.table_record import make_table_record
+
+    files: Bundle = {
+        "table.tex": paper_table.as_latex(table),
+        "table.md": paper_table.as_markdown(table),
+        "table.csv": paper_table.in_percent_as_csv(table),
+        "table.json": documents.as_json(documents.of_table(table)),
+        "caption.tex": paper_table.in_latex(paper_table.caption(table)) + "\n",
+        "methods.md": paper_table.methods(table, markdown_text),
+        "methods.tex": paper_table.methods(table, paper_table.in_latex),
+        record.FILE_NAME: record.record_json(make_table_record(table, folder)),
+    }
+    for number, (dataset, by_method) in enumerate(table.groups.items(), 1):  # a name may be no fit for a file
+        files |= canvas.in_both_formats(f"precision_recall_{number}", methods.method_curves(table, dataset))
+        if any(each.card and each.card.gflops for runs in by_method.values() for each in runs):
+            files |= canvas.in_both_formats(f"gflops_{number}", methods.against_gflops(table, dataset))
+    return files
 
 
 def of_history(history: "History") -> Bundle:

@@ -13,15 +13,19 @@ from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.formats.coco.export import ground_truth_json, results_json
 from cocoeval_bridge.report import explained
+from cocoeval_bridge.workflows.record import INTERVAL_METHOD
 
 if TYPE_CHECKING:
     from cocoeval_bridge.analysis.history import History
     from cocoeval_bridge.audit.witness import Witness
     from cocoeval_bridge.workflows.audit import Audit
     from cocoeval_bridge.workflows.compare import Comparison
+    from cocoeval_bridge.workflows.differences import Difference
     from cocoeval_bridge.workflows.explain import Explanation
     from cocoeval_bridge.workflows.model_card import ModelCard
     from cocoeval_bridge.workflows.reproduce import Reproduction
+    from cocoeval_bridge.workflows.table import Table
+    from cocoeval_bridge.workflows.table_record import TableReproduction
     from cocoeval_bridge.workflows.verify import Verification
 
 Document = dict[str, Any]
@@ -84,6 +88,7 @@ def of_verification(verification: "Verification") -> Document:
         document["claims"] = [
             {
                 "name": each.claim.name,
+                "sign": each.claim.sign,
                 "claimed": each.claim.value,
                 "official": each.official,
                 "convention": each.rules.name,
@@ -93,11 +98,15 @@ def of_verification(verification: "Verification") -> Document:
             }
             for each in verification.claims
         ]
+    if gate := verification.gate:
+        own = {"change": gate.change, "max_drop": gate.max_drop, "holds": gate.holds}
+        document["baseline"] = {"metric": gate.metric, "official": gate.before, **own}
     if spread:
         document["intervals"] = spread.summary
         document["bootstrap"] = {
             "replicates": spread.replicates,
             "seed": spread.seed,
+            "method": INTERVAL_METHOD,
             "ties": spread.ties and asdict(spread.ties),
         }
         for row, interval in zip(document["per_class"], spread.class_ap, strict=True):
@@ -173,6 +182,31 @@ def of_audit(audit: "Audit") -> Document:
     }
 
 
+def _of_difference(difference: "Difference") -> Document:
+    return asdict(difference) | {"distinguishable": difference.distinguishable}
+
+
+def of_table(table: "Table") -> Document:
+    runs = [
+        {"dataset": each.dataset, "method": each.method, "verdict": each.verification.verdict}
+        | of_run(each.verification.run, each.verification.findings)
+        | {"official": each.verification.official.stats, "measured": each.card and msgspec.to_builtins(each.card)}
+        for each in table.entries
+    ]
+    return {
+        "verdict": "agree" if table.agrees else "disagree",
+        **msgspec.to_builtins(table.design),
+        "rows": msgspec.to_builtins(table.rows),
+        "differences": [
+            {"dataset": dataset, **_of_difference(each)}
+            for dataset, found in table.differences.items()
+            for each in found
+        ],
+        "runs": runs,
+        **of_findings(table.findings),
+    }
+
+
 def of_comparison(comparison: "Comparison") -> Document:
     table, first = comparison.table(), comparison.models[0].verification
     extras = table.drop(columns=[f"{comparison.metric} low", f"{comparison.metric} high", *first.official.stats])
@@ -188,10 +222,11 @@ def of_comparison(comparison: "Comparison") -> Document:
             **of_findings(model.verification.findings),
             "cached": model.verification.cached,
         }
+        | {"measured": model.card and msgspec.to_builtins(model.card)}
         | {key: extras[key].iloc[row] for key in extras}
         for row, model in enumerate(comparison.models)
     ]
-    differences = [asdict(each) | {"distinguishable": each.distinguishable} for each in comparison.differences]
+    differences = list(map(_of_difference, comparison.differences))
     findings = list(dict.fromkeys(each for model in comparison.models for each in model.verification.findings))
     return of_run(first.run, findings) | {
         "models": models,
@@ -200,10 +235,13 @@ def of_comparison(comparison: "Comparison") -> Document:
     }
 
 
-def of_reproduction(reproduction: "Reproduction") -> Document:
+def of_reproduction(reproduction: "Reproduction | TableReproduction") -> Document:
     changes = [each._asdict() for each in reproduction.changes]
     own = {"holds": reproduction.holds, "changes": changes, "other_versions": list(reproduction.other_versions)}
-    return of_verification(reproduction.verification) | own
+    found = (
+        of_table(reproduction.table) if hasattr(reproduction, "table") else of_verification(reproduction.verification)
+    )
+    return found | own | {"unchecked": list(reproduction.unchecked)}
 
 
 def of_history(history: "History") -> Document:

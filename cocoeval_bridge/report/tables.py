@@ -16,8 +16,15 @@ LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
 
 
 def flat(table: pd.DataFrame) -> pd.DataFrame:
-    """With a named index as the first column."""
-    return table if table.index.name is None else table.reset_index(allow_duplicates=True)
+    """With the index as the first columns, unless it only counts the rows, and with one line of headings."""
+    if isinstance(table.columns, pd.MultiIndex):
+        table = table.set_axis([" ".join(map(str, each)).strip() for each in table.columns], axis=1)
+    is_count = table.index.name is None and pd.api.types.is_integer_dtype(table.index)
+    return (
+        table
+        if is_count
+        else table.reset_index(names=[name or "" for name in table.index.names], allow_duplicates=True)
+    )
 
 
 def as_csv(table: pd.DataFrame) -> str:

@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 
     from cocoeval_bridge.analysis.history import History
     from cocoeval_bridge.workflows.audit import Audit
-    from cocoeval_bridge.workflows.compare import Comparison
-    from cocoeval_bridge.workflows.reproduce import Reproduction
 
 MOST_CLASSES = 100
 MOST_DISAGREEMENTS = 15
@@ -54,7 +52,7 @@ def show_score(screen: Screen, run: Run, result: Result) -> None:
 
 def show_verdict(screen: Screen, verification: Verification) -> None:
     screen.lines(wording.verification_remarks(verification), "dim")
-    for each in verification.claims:
+    for each in verification.demands:
         screen.badge("HOLDS" if each.holds else "FAILS", each.holds, str(each))
     screen.badge(verification.verdict.upper(), verification.agrees, verification.headline())
     screen.line(wording.official_line(verification))
@@ -187,6 +185,8 @@ def _show_steps(screen: Screen, explanation: Explanation) -> None:
 def show_validation(screen: Screen, explanation: Explanation, card: ModelCard) -> None:
     show_verification(screen, explanation.verification, with_verdict=False)
     screen.table(("model", *COSTS), [(card.name, *(getattr(card, key) for key in COSTS))])
+    spread = [f"Latency varies by {card.latency_std_ms:.2g} ms from batch to batch."] if card.latency_std_ms else []
+    screen.line(" ".join([*wording.cost_conditions([(card.name, card)]), *spread]), "dim")
     show_explanation(screen, explanation, with_run=False)
 
 
@@ -224,58 +224,6 @@ def show_audit(screen: Screen, audit: "Audit") -> None:
 
 def show_frame(screen: Screen, table: "pd.DataFrame") -> None:
     screen.table((str(table.index.name or ""), *map(str, table.columns)), table.itertuples(name=None))
-
-
-def show_comparison(screen: Screen, comparison: "Comparison") -> None:
-    first = comparison.models[0].verification
-    shared = [
-        each for each in first.findings if all(each in model.verification.findings for model in comparison.models)
-    ]
-    screen.findings(shared)
-    for model in comparison.models:
-        screen.line(f"{model.name}: {wording.run_line(model.verification.run)}", "bold")
-        screen.findings([each for each in model.verification.findings if each not in shared])
-    screen.line()
-    table = comparison.table()
-    show_frame(screen, table.drop(columns=[key for key in first.official.stats if key.startswith("AR")]))
-    screen.line(
-        f"{comparison.metric} low and high: the 95% interval from {comparison.replicates:,} resamples of the images.",
-        "dim",
-    )
-    if "score" in table:
-        accuracy, speed = comparison.weights
-        screen.line(
-            f"score = {accuracy:g} * {comparison.metric} + {speed:g} * min(1, fps / {comparison.target_fps:g}).", "dim"
-        )
-    for difference in comparison.differences:
-        screen.line(str(difference), "bold")
-        for title, classes in (("gained most", difference.gained), ("lost most", difference.lost)):
-            if classes:
-                screen.line(f"{title}: {', '.join(f'{name} {signed(change)}' for name, change in classes)}", indent=2)
-    for model in comparison.models:
-        cached = " (pycocotools' result from the cache)" if model.verification.cached else ""
-        screen.badge(
-            model.verification.verdict.upper(),
-            model.verification.agrees,
-            f"{model.name}: {model.verification.headline()}{cached}",
-        )
-    screen.line(f"Ground truth: {wording.ground_truth_kind(first.run)}.")
-
-
-def show_reproduction(screen: Screen, reproduction: "Reproduction") -> None:
-    verification = reproduction.verification
-    show_run(screen, verification.run, verification.findings)
-    screen.table(
-        ("", "recorded", "now"),
-        [(key, reproduction.record.official.get(key), value) for key, value in verification.official.stats.items()],
-    )
-    if reproduction.other_versions:
-        screen.line(f"Other versions than the record's: {', '.join(reproduction.other_versions)}.", "dim")
-    show_verdict(screen, verification)
-    for change in reproduction.changes:
-        screen.badge("CHANGED", False, str(change))
-    if reproduction.holds:
-        screen.badge("REPRODUCED", True, "the inputs, the options and every number are as recorded")
 
 
 def show_history(screen: Screen, history: "History") -> None:

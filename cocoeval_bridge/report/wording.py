@@ -1,5 +1,9 @@
 """Sentences about a run that several outputs share."""
 
+from collections.abc import Iterable
+
+import numpy as np
+
 from cocoeval_bridge.benchmarks import BENCHMARKS, official_grid
 from cocoeval_bridge.core.findings import counted
 from cocoeval_bridge.core.grid import COCO_IOUS, NO_CAP, Grid
@@ -8,6 +12,7 @@ from cocoeval_bridge.formats.coco.categories import has_cocos_classes
 from cocoeval_bridge.report.text import cell_text, span
 from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.version import VERSION
+from cocoeval_bridge.workflows.model_card import ModelCard
 from cocoeval_bridge.workflows.verify import Verification
 
 REPAIR_PHRASES = {
@@ -98,8 +103,8 @@ def verification_remarks(verification: Verification) -> list[str]:
     lines += [NOT_COCO_ITSELF] * is_coco_converted(run)
     if spread := verification.uncertainty:
         lines.append(
-            f"Intervals are 95%, from {spread.replicates:,} resamples of the images with seed {spread.seed}. They "
-            "reach further down, as AP reads high on few objects."
+            f"Intervals are 95%, from {spread.replicates:,} random halves of the images with seed {spread.seed}. They "
+            "are for a validation set of this size: AP reads high on few objects, so a larger set tends to give less."
         )
         if spread.ties:
             shuffled, bounds = span(spread.ties.shuffled), span(spread.ties.bounds)
@@ -121,7 +126,23 @@ def verification_remarks(verification: Verification) -> list[str]:
     return lines
 
 
+def cost_conditions(cards: Iterable[tuple[str, ModelCard | None]]) -> list[str]:
+    """What the costs of these models were measured under."""
+    names: dict[str, dict[str, None]] = {}
+    for name, card in cards:
+        if card:
+            names.setdefault(card.conditions() or "conditions that were not recorded", {})[name] = None
+    if len(names) < 2:
+        return [f"Costs are for {each}." for each in names]
+    parts = (f"{', '.join(models)} for {conditions}" for conditions, models in names.items())
+    return [f"Costs were not measured alike: those of {'; of '.join(parts)}."]
+
+
 def methods_sentence(verification: Verification) -> str:
+    return " ".join(methods_parts(verification))
+
+
+def methods_parts(verification: Verification) -> list[str]:
     run, grid = verification.run, verification.official.grid
     reading = run.source.options
     split = "" if run.source.split in (None, "all") else f"the {run.source.split} split, "
@@ -147,13 +168,18 @@ def methods_sentence(verification: Verification) -> str:
         sentence += f"; cocoeval-bridge {VERSION} reproduced it exactly"
     repairs = dict.fromkeys(REPAIR_PHRASES[each.code] for each in verification.findings if each.severity == "repaired")
     parts = [f"{sentence}.", *run.source.methods]
+    if any(each.code == "confidence-floor" for each in verification.findings):
+        parts.append(f"Detections were cut at a confidence of about {run.detections.scores.min():.2g}.")
+    if (unscored := int(np.isnan(verification.official.main_by_class()).sum())) and not reading.get("classes"):
+        classes = counted(len(verification.official.classes), "class")
+        parts.append(f"The mean leaves out {unscored:,} of the {classes}, with no object to find.")
     parts += ["These are converted labels, not COCO's own annotations."] * is_coco_converted(run)
     parts.append(f"Input repairs: {'; '.join(repairs)}." if repairs else "The input needed no repair.")
     if accepted := [each.code for each in verification.findings if each.code in (reading.get("accept") or ())]:  # type: ignore[operator]
         parts.append(f"Checks overruled: {', '.join(dict.fromkeys(accepted))}.")
     if verification.uncertainty:
         parts.append(
-            "Intervals are 95% normal bootstrap intervals over images, extended by the bias that half samples show "
-            f"({verification.uncertainty.replicates:,} resamples)."
+            "Intervals are 95% normal intervals for a validation set of this size, with the standard error from "
+            f"{counted(verification.uncertainty.replicates, 'random half sample')} of the images."
         )
-    return " ".join(parts)
+    return parts

@@ -9,17 +9,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cocoeval_bridge.analysis.uncertainty import Interval, Spread, resample
+from cocoeval_bridge.analysis.uncertainty import Interval, spread_of
 from cocoeval_bridge.core.file_names import as_unicode
 from cocoeval_bridge.core.findings import listed, refusal
 from cocoeval_bridge.core.options import DEFAULT_FPS, DEFAULT_WEIGHTS, Options
 from cocoeval_bridge.core.progress import Progress, silent
 from cocoeval_bridge.core.run import Run
-from cocoeval_bridge.workflows.model_card import COSTS, ModelCard, card_beside, read_costs
+from cocoeval_bridge.workflows.differences import Difference, Side, difference, have_same_truth
+from cocoeval_bridge.workflows.model_card import COSTS, ModelCard, card_beside, costs_of
 from cocoeval_bridge.workflows.verify import Verification, verify
 
 DEFAULT_REPLICATES = 1000
-CLASSES_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -28,34 +28,6 @@ class Model:
     verification: Verification
     interval: Interval | None  # of AP
     card: ModelCard | None
-
-
-@dataclass(frozen=True)
-class Difference:
-    """`delta` is b's AP less a's."""
-
-    a: str
-    b: str
-    delta: float
-    interval: Interval | None
-    gained: Sequence[tuple[str, float]]
-    lost: Sequence[tuple[str, float]]
-    metric: str = "AP"
-
-    @property
-    def distinguishable(self) -> bool:
-        return self.interval is not None and not self.interval[0] <= 0 <= self.interval[1]
-
-    def __str__(self) -> str:
-        verdict = (
-            "is not distinguishable from"
-            if not self.distinguishable
-            else "is better than"
-            if self.delta > 0
-            else "is worse than"
-        )
-        spread = f", 95% interval {self.interval[0]:+.4f} to {self.interval[1]:+.4f}" if self.interval else ""
-        return f"{self.b} {verdict} {self.a}: {self.metric} {self.delta:+.4f}{spread}."
 
 
 @dataclass(frozen=True)
@@ -123,25 +95,20 @@ def compare(
     costs: Path | None = None,
     weights: tuple[float, float] = DEFAULT_WEIGHTS,
     target_fps: float = DEFAULT_FPS,
+    baseline: str | None = None,
     progress: Progress = silent,
 ) -> Comparison:
     if len(runs) < 2 or not 0 < target_fps < np.inf or not all(0 <= each < np.inf for each in weights):
         raise refusal(
             "bad-option", "Comparing takes two or more models, a positive `--target-fps` and weights from 0 up."
         )
+    if baseline is not None and baseline not in runs:
+        raise refusal("bad-option", f"`--baseline` takes one of the models' names: {listed(runs)}.")
     first, *others = runs.values()
-    if not all(_same_truth(first, other) for other in others):
+    if not all(have_same_truth(first, other) for other in others):
         raise refusal("wrong-split", "The models were not run on the same images and labels, so they cannot be paired.")
     cards = {name: card_beside(run) for name, run in runs.items()}
-    if costs:
-        given = read_costs(costs)
-        if not set(given) & set(runs):
-            raise refusal(
-                "bad-option",
-                f"{costs.name} names none of the models: {listed(runs)}. Use these names, or rename the models.",
-            )
-        cards |= {name: given[name] for name in runs if name in given}
-
+    cards |= costs_of(runs, costs) if costs else {}
     if (tuple(weights), target_fps) != (DEFAULT_WEIGHTS, DEFAULT_FPS) and not any(
         card and card.latency_ms for card in cards.values()
     ):
@@ -151,36 +118,14 @@ def compare(
     count, models, spreads = options["bootstrap"] or DEFAULT_REPLICATES, [], []
     for name, run in runs.items():
         verification = verify(run, options | {"bootstrap": 0}, progress=progress)
-        by_name, _ = resample(run, verification.engine, count, options["seed"], partial(progress, "bootstrap"))
-        spreads.append(by_name[verification.official.main_name])
+        metric, report = verification.official.main_name, partial(progress, "intervals")
+        spreads.append(spread_of(metric, run, verification.engine, count, options["seed"], report))
         models.append(Model(as_unicode(name), verification, spreads[-1].interval(), cards[name]))
-    differences = [
-        _difference(models[a], models[b], spreads[b] - spreads[a]) for a, b in combinations(range(len(runs)), 2)
+    names = list(runs)
+    pairs = [pair for pair in combinations(range(len(names)), 2) if baseline is None]
+    pairs = pairs or [(names.index(baseline or ""), row) for row, name in enumerate(names) if name != baseline]
+    sides = [
+        Side(model.name, [model.verification.official], [spread]) for model, spread in zip(models, spreads, strict=True)
     ]
+    differences = [difference(sides[a], sides[b], metric, len(pairs)) for a, b in pairs]
     return Comparison(models, differences, count, weights, target_fps)
-
-
-def _same_truth(one: Run, other: Run) -> bool:
-    same_rows = all(
-        np.array_equal(getattr(one.objects, name), getattr(other.objects, name)) for name in ("image", "label", "boxes")
-    )
-    return (
-        same_rows
-        and (one.task, one.benchmark) == (other.task, other.benchmark)
-        and list(one.images.names) == list(other.images.names)
-    )
-
-
-def _difference(a: Model, b: Model, spread: Spread) -> Difference:
-    before, after = a.verification.official, b.verification.official
-    delta = (after.main or 0) - (before.main or 0)
-    change = np.nan_to_num(after.main_by_class() - before.main_by_class())
-    gained, lost = (
-        [
-            (after.classes[row], float(change[row]))
-            for row in np.argsort(-sign * change, kind="stable")[:CLASSES_SHOWN]
-            if sign * change[row] > 0
-        ]
-        for sign in (1, -1)
-    )
-    return Difference(a.name, b.name, delta, spread.interval(lowest=-1), gained, lost, after.main_name)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cocoeval_bridge.core.options import Options, checked, refuse_ignored
 from cocoeval_bridge.core.process_state import collector_paused
-from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.core.run import Images, Run
 from cocoeval_bridge.loading.load import Loader
 from cocoeval_bridge.loading.sources import GroundTruth, Results
 from cocoeval_bridge.workflows.score import score
@@ -22,11 +22,15 @@ def load_runs(pairs: Sequence[tuple[GroundTruth, Results | None]], options: Opti
 
 
 def load_run(
-    ground_truth: GroundTruth, results: Results | None, options: Options, working_folder: Path | None = None
+    ground_truth: GroundTruth,
+    results: Results | None,
+    options: Options,
+    working_folder: Path | None = None,
+    recorded: Images | None = None,
 ) -> Run:
-    """One run, whatever options it has no use for. `working_folder` is by default the process's own."""
+    """One run, whatever options it has no use for. The last two are as for `Loader`."""
     with collector_paused():
-        return Loader(options, working_folder).load(ground_truth, results, _average_precision)
+        return Loader(options, working_folder, recorded).load(ground_truth, results, _average_precision)
 
 
 def _average_precision(run: Run) -> float | None:

@@ -1,5 +1,6 @@
 """What a model costs: as `val` recorded it beside the predictions, or from a CSV."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 import msgspec
@@ -11,7 +12,11 @@ from cocoeval_bridge.formats.syntax.json_data import JsonText
 
 FILE_NAME = "model.json"
 COSTS = ("parameters", "gflops", "size_mb", "latency_ms")
-SPELLINGS = {"model": "name", "params": "parameters", "latency": "latency_ms", "size": "size_mb"}
+NUMBERS = {**dict.fromkeys((*COSTS, "latency_std_ms"), float), "input_size": int, "batch": int}  # in a CSV
+SPELLINGS = {
+    "model": "name", "params": "parameters", "latency": "latency_ms", "size": "size_mb", "imgsz": "input_size",
+    "batch_size": "batch",
+}  # fmt: skip
 
 
 class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
@@ -21,10 +26,18 @@ class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
     gflops: float | None = None
     size_mb: float | None = None
     latency_ms: float | None = None  # for one image: preprocessing, inference and postprocessing
+    latency_std_ms: float | None = None  # its deviation from batch to batch
     ultralytics: str | None = None
     input_size: int | None = None
+    device: str | None = None
+    batch: int | None = None
     printed: dict[str, float] = {}  # the trainer's own mAP50-95, by task
     objects: int | None = None  # how many that was on, which tells a run of only some classes or images
+
+    def conditions(self) -> str:
+        """What the costs were measured under, as far as that is known."""
+        parts = {"input size {}": self.input_size, "batch size {}": self.batch, "on {}": self.device}
+        return ", ".join(words.format(value) for words, value in parts.items() if value)
 
 
 def card_beside(run: Run) -> ModelCard | None:
@@ -40,8 +53,16 @@ def card_beside(run: Run) -> ModelCard | None:
     return text.decode(ModelCard, "`val` writes this file.") if is_ours else None
 
 
-def read_costs(path: Path) -> dict[str, ModelCard]:
-    """Cards by name, from a CSV with `name` and any of the columns in COSTS."""
+def costs_of(names: Collection[str], path: Path) -> dict[str, ModelCard]:
+    """The cards that a CSV has for these models."""
+    cards = {name: card for name, card in _read_costs(path).items() if name in names}
+    if not cards:
+        raise refusal("bad-option", f"{path.name} names none of the models: {listed(names)}. Use these names in it.")
+    return cards
+
+
+def _read_costs(path: Path) -> dict[str, ModelCard]:
+    """Cards by name, from a CSV with `name` and any of the columns in NUMBERS, and `device`."""
     (first_line, titles), *body = read_csv(path)
     header = [cell.lower().replace(" ", "_") for cell in titles]
     header = [SPELLINGS.get(cell, cell) for cell in header]
@@ -52,7 +73,7 @@ def read_costs(path: Path) -> dict[str, ModelCard]:
     for line, row in body:
         cells = dict(zip(header, row, strict=False))
         try:
-            costs = {key: float(cells[key]) for key in COSTS if cells.get(key)}
+            costs = {key: kind(cells[key]) for key, kind in NUMBERS.items() if cells.get(key)}
             if (
                 any(row[len(header) :])
                 or not all(0 < value < 1e18 for value in costs.values())
@@ -64,5 +85,5 @@ def read_costs(path: Path) -> dict[str, ModelCard]:
                 "needs a name of its own and plain positive numbers with a decimal point, with no units or separators."
             )
             raise refusal("corrupt-row", f"{path.name}:{line} {message}") from None
-        cards[cells["name"]] = ModelCard(name=cells["name"], **costs)  # type: ignore[arg-type]
+        cards[cells["name"]] = ModelCard(name=cells["name"], device=cells.get("device") or None, **costs)
     return cards

@@ -2,27 +2,40 @@
 
 import os
 import platform
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
+import numpy as np
 
 from cocoeval_bridge.core.digests import digest, image_digests
 from cocoeval_bridge.core.file_names import absolute, as_unicode, on_disk
 from cocoeval_bridge.core.findings import refusal
-from cocoeval_bridge.core.options import Options, declared
-from cocoeval_bridge.core.run import Run, Shapes
+from cocoeval_bridge.core.options import Function, Gating, Options, checked, declared, part
+from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Images, Run, Shapes
 from cocoeval_bridge.core.summary import Stats
 from cocoeval_bridge.formats.syntax.json_data import JsonText
 from cocoeval_bridge.version import VERSION
 from cocoeval_bridge.workflows.verify import Verification
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+INTERVAL_METHOD = "half-samples"  # format version 1 had the bootstrap, stretched by an estimate of the bias
 FILE_NAME = "record.json"
 PATH_OPTIONS = [name for name, option in declared(Options).items() if option.parser.takes_path]
+NOT_REPEATED = ("device", "cache", "expect", *declared(Gating), *declared(Function))  # they change no recorded number
 SHORT_DIGEST = 12
 PACKAGES = ("numpy", "torch")
+REMEDY = "`verify` and `table` write a record into their output folder."
+
+
+Kind = TypeVar("Kind")
+
+
+class _Head(msgspec.Struct):
+    format_version: Any = None
+    kind: str = "run"
 
 
 class Input(msgspec.Struct):
@@ -34,6 +47,17 @@ class Input(msgspec.Struct):
 class ClassNumbers(msgspec.Struct):
     name: str
     numbers: Stats
+
+
+class Pictures(msgspec.Struct):
+    """All that is read from the pictures, so that a reviewer needs none."""
+
+    folder: str  # relative to the record
+    sizes: dict[str, Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,9}x[0-9]{1,9}$")]]  # by name, as 640x480
+
+    def as_images(self, folder: Path) -> Images:
+        sizes = np.array([each.split("x") for each in self.sizes.values()], np.int64).reshape(-1, 2)
+        return Images(range(len(sizes)), list(self.sizes), sizes, folder)
 
 
 class Record(msgspec.Struct, omit_defaults=True):
@@ -53,6 +77,18 @@ class Record(msgspec.Struct, omit_defaults=True):
     predictions: Input
     working_folder: str | None = None  # only where the data set's own paths are relative to it
     reference: str | None = None  # the second scorer in words, where it is a subclass of COCOeval
+    # From format version 2:
+    benchmark: str | None = None
+    split: str | None = None  # the one that was scored, named or not
+    interval_method: str | None = None
+    pictures: Pictures | None = None
+
+    def given_options(self, folder: Path) -> Options:
+        """Those that bear on the numbers, for a record that stands in `folder`."""
+        given = {name: value for name, value in part(self.options, Options).items() if name not in NOT_REPEATED}
+        given |= {name: resolved(given[name], folder) for name in PATH_OPTIONS if isinstance(given.get(name), str)}
+        given["split"] = self.split or given.get("split")
+        return checked({"benchmark": DEFAULT_BENCHMARK} | given | {"cache": False})  # the oldest records name none
 
 
 def make_record(verification: Verification, folder: Path) -> Record:
@@ -93,26 +129,41 @@ def make_record(verification: Verification, folder: Path) -> Record:
         predictions=describe(run, run.detections, _portable(run.source.predictions, folder)),
         working_folder=_portable(run.source.working_folder, folder),
         reference=verification.reference if verification.reference_change else None,
+        benchmark=run.benchmark,
+        split=run.source.split,
+        interval_method=INTERVAL_METHOD if spread else None,
+        pictures=_pictures(run.source.pictures, folder),
     )
 
 
-def record_json(record: Record) -> bytes:
+def _pictures(images: Images | None, folder: Path) -> Pictures | None:
+    if images is None:
+        return None
+    sizes = (f"{width}x{height}" for width, height in images.sizes.tolist())
+    return Pictures(_portable(images.folder, folder) or ".", dict(zip(images.names, sizes, strict=True)))
+
+
+def record_json(record: msgspec.Struct) -> bytes:
     return msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n"
 
 
-def read_record(path: Path) -> Record:
-    text, remedy = JsonText.of_file(path), "`verify` writes a record into its output folder."
-    written = text.decode(dict[str, Any], remedy).get("format_version")
-    if written != FORMAT_VERSION:
-        problem = (
-            "is no record"
-            if written is None
-            else f"has format version {written!r}, and this release reads up to {FORMAT_VERSION}"
-        )
-        raise refusal(
-            "bad-record", f"{path.name} {problem}. {remedy if written is None else 'Upgrade cocoeval-bridge.'}"
-        )
-    return text.decode(Record, remedy)
+def record_file(path: Path) -> Path:
+    """A record, or the output folder that holds one."""
+    return path / FILE_NAME if os.path.isdir(path) else path  # noqa: PTH112 - Path raises on impossible names
+
+
+def read_record(path: Path, kinds: Mapping[str, type[Kind]]) -> Kind:
+    """`kinds` has the form to read for each `kind` that is welcome. A single run's record names none: it is "run"."""
+    text = JsonText.of_file(path)
+    head = text.decode(_Head, REMEDY)
+    if head.format_version is None:
+        raise refusal("bad-record", f"{path.name} is no record. {REMEDY}")
+    if head.format_version not in range(1, FORMAT_VERSION + 1):
+        problem = f"has format version {head.format_version!r}, and this release reads up to {FORMAT_VERSION}"
+        raise refusal("bad-record", f"{path.name} {problem}. Upgrade cocoeval-bridge.")
+    if head.kind not in kinds:
+        raise refusal("bad-record", f"{path.name} is the record of a {head.kind}. Here one from `verify` is needed.")
+    return text.decode(kinds[head.kind], REMEDY)
 
 
 def options_digest(options: dict[str, Any]) -> str:

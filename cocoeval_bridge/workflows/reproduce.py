@@ -1,15 +1,14 @@
 """Recomputing a record, and saying what changed."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from cocoeval_bridge.core.findings import listed, refusal
-from cocoeval_bridge.core.options import Function, Options, checked, declared, part
+import numpy as np
+
+from cocoeval_bridge.core.findings import Finding, listed, refusal
 from cocoeval_bridge.core.progress import Progress, silent
-from cocoeval_bridge.core.run import DEFAULT_BENCHMARK
 from cocoeval_bridge.diff.cells import distinguishable, gap
 from cocoeval_bridge.workflows import record as records
 from cocoeval_bridge.workflows.load import load_run
@@ -18,7 +17,7 @@ from cocoeval_bridge.workflows.score import by_official_rules
 from cocoeval_bridge.workflows.verify import Verification, verify
 
 TOLERANCE = 1e-12  # NumPy may sum a mean in another order on another machine
-NOT_REPEATED = ("device", "cache", "expect", *declared(Function))  # they change no number of the record
+OTHER_DRAWS = "The intervals were not compared, since another NumPy may draw other images."
 
 
 class Change(NamedTuple):
@@ -38,7 +37,22 @@ class Reproduction:
 
     @property
     def holds(self) -> bool:
-        return not self.changes and self.verification.agrees
+        return not self.changes and self.agrees
+
+    @property
+    def agrees(self) -> bool:
+        return self.verification.agrees
+
+    @property
+    def findings(self) -> Sequence[Finding]:
+        return self.verification.findings
+
+    @property
+    def unchecked(self) -> list[str]:
+        """What the record holds that was not recomputed."""
+        if has_other_intervals(self.record):
+            return ["The record's intervals were made by an earlier method, and were not recomputed."]
+        return [OTHER_DRAWS] * bool(self.record.intervals and not has_same_draws(self.record))
 
     def assert_holds(self) -> None:
         __tracebackhide__ = True
@@ -48,22 +62,30 @@ class Reproduction:
 
 
 def reproduce(
-    path: Path, ground_truth: Path | None = None, predictions: Path | None = None, progress: Progress = silent
+    record: Record,
+    folder: Path,
+    ground_truth: Path | None = None,
+    predictions: Path | None = None,
+    progress: Progress = silent,
 ) -> Reproduction:
-    """Recompute without the cache. A candidate that the record names is not run: a record is data."""
-    path = path / records.FILE_NAME if os.path.isdir(path) else path  # noqa: PTH112 - Path raises on impossible names
-    record, folder = records.read_record(path), path.parent
-    options = _options_to_repeat(record, folder)
+    """Recompute a record that stands in `folder`, without the cache. A candidate is not run: a record is data."""
+    options, other_method = record.given_options(folder), has_other_intervals(record)
     inputs = ground_truth or _located(record.labels, folder), predictions or _located(record.predictions, folder)
-    run = load_run(*inputs, options, records.resolved(record.working_folder, folder) if record.working_folder else None)
+    working = records.resolved(record.working_folder, folder) if record.working_folder else None
+    pictures = None
+    if record.pictures and record.pictures.sizes:  # of another ground truth, only the end of their path can be right
+        home = record.pictures.folder
+        pictures = record.pictures.as_images(Path(home) if ground_truth else records.resolved(home, folder))
+    run = load_run(*inputs, options, working, pictures)
     if _left_crowds_out(record):
         run = run.without_crowds()
-    verification = verify(run, by_official_rules(options, run.benchmark), progress=progress)
+    options = by_official_rules(options, run.benchmark)
+    verification = verify(run, options | {"bootstrap": 0} if other_method else options, progress=progress)
 
     now = records.make_record(verification, folder)
     changes = [
-        *_input_change("labels", record.labels, now.labels),
-        *_input_change("predictions", record.predictions, now.predictions),
+        *input_changes("labels", record.labels, now.labels),
+        *input_changes("predictions", record.predictions, now.predictions),
     ]
     if records.options_digest(record.options) != record.options_sha256:
         changes.append(Change("options", "they were edited after the record was written."))
@@ -77,11 +99,13 @@ def reproduce(
     return Reproduction(record, verification, changes, versions)
 
 
-def _options_to_repeat(record: Record, folder: Path) -> Options:
-    given = {name: value for name, value in part(record.options, Options).items() if name not in NOT_REPEATED}
-    paths = [name for name in records.PATH_OPTIONS if isinstance(given.get(name), str)]
-    given |= {name: records.resolved(given[name], folder) for name in paths}
-    return checked({"benchmark": DEFAULT_BENCHMARK} | given | {"cache": False})  # older records name none
+def has_other_intervals(record: Record) -> bool:
+    return bool(record.intervals) and record.interval_method != records.INTERVAL_METHOD
+
+
+def has_same_draws(record: Record) -> bool:
+    """NumPy does not promise its random streams across releases."""
+    return record.versions.get("numpy") == np.__version__
 
 
 def _left_crowds_out(record: Record) -> bool:
@@ -94,11 +118,12 @@ def _left_crowds_out(record: Record) -> bool:
 def _located(recorded: Input, folder: Path) -> Path:
     if recorded.path is None or not records.resolved(recorded.path, folder).exists():
         where = "was given in memory" if recorded.path is None else f"is not at {recorded.path} from the record"
-        raise refusal("missing-file", f"An input {where}. Say where it is with `--gt` and `--pred`.")
+        remedy = "Put it there, or for a single run say where it is with `--gt` and `--pred`."
+        raise refusal("missing-file", f"An input {where}. {remedy}")
     return records.resolved(recorded.path, folder)
 
 
-def _input_change(what: Literal["labels", "predictions"], before: Input, now: Input) -> Iterator[Change]:
+def input_changes(what: Literal["labels", "predictions"], before: Input, now: Input) -> Iterator[Change]:
     groups = {
         "different on": [name for name, each in now.images.items() if before.images.get(name, each) != each],
         "new images": [name for name in now.images if name not in before.images],
@@ -109,13 +134,14 @@ def _input_change(what: Literal["labels", "predictions"], before: Input, now: In
         yield Change(what, f"{'; '.join(details) or 'the classes, the ids or the recorded hash differ'}.")
 
 
-def _number_changes(record: Record, now: Record) -> Iterator[str]:
-    def differing(prefix: str, before: Mapping[str, float | None], after: Mapping[str, float | None]) -> Iterator[str]:
-        for name in {**before, **after}:
-            if gap(before.get(name), after.get(name)) > TOLERANCE:
-                was, value = distinguishable(before.get(name), after.get(name))
-                yield f"{prefix}{name} is {value} (recorded: {was})"
+def differing(prefix: str, before: Mapping[str, float | None], after: Mapping[str, float | None]) -> Iterator[str]:
+    for name in {**before, **after}:
+        if gap(before.get(name), after.get(name)) > TOLERANCE:
+            was, value = distinguishable(before.get(name), after.get(name))
+            yield f"{prefix}{name} is {value} (recorded: {was})"
 
+
+def _number_changes(record: Record, now: Record) -> Iterator[str]:
     yield from differing("", record.official, now.official)
     yield from (
         f"{name} are {count} (recorded: {record.counts.get(name)})"
@@ -126,9 +152,7 @@ def _number_changes(record: Record, now: Record) -> Iterator[str]:
         yield "the list of classes differs"
     for before, after in zip(record.per_class, now.per_class, strict=False):
         yield from differing(f"{after.name} ", before.numbers, after.numbers)
-    if (
-        record.versions.get("numpy") == now.versions["numpy"]
-    ):  # NumPy does not promise its random streams across releases
+    if has_same_draws(record) and not has_other_intervals(record):
         ends = [
             {
                 f"{name} {side}": end

@@ -45,6 +45,7 @@ if TYPE_CHECKING:
 
     from cocoeval_bridge.analysis.uncertainty import Uncertainty
     from cocoeval_bridge.audit.witness import Witness
+    from cocoeval_bridge.workflows.gate import Gate
 
 SHOWN = 10
 TRIAL_IMAGES = 5
@@ -70,6 +71,7 @@ class Verification:
     unread: tuple[str, ...] = ()  # keys of the candidate's answer that were not compared
     witness: "Witness | None" = None
     on_corners: Result | None = None  # pycocotools' result on a candidate's boxes, where it is not `official`
+    gate: "Gate | None" = None
 
     def __repr__(self) -> str:
         return f"Verification({self.verdict}, {self.official.main_name}={self.official.main})"
@@ -84,8 +86,13 @@ class Verification:
 
     @property
     def passed(self) -> bool:
-        """The scorers agree and every claim holds."""
-        return self.agrees and all(claim.holds for claim in self.claims)
+        """The scorers agree and every demand holds."""
+        return self.agrees and all(each.holds for each in self.demands)
+
+    @property
+    def demands(self) -> "list[CheckedClaim | Gate]":
+        """What the user asked of the numbers: the claims, and no fall from a baseline."""
+        return [*self.claims, *([self.gate] if self.gate else [])]
 
     @property
     def first_line(self) -> float | None:
@@ -140,14 +147,14 @@ class Verification:
         return self.diff.table()
 
     def assert_agrees(self) -> None:
-        """Raise AssertionError, with the worst disagreements, unless the scorers agree and every claim holds."""
+        """Raise AssertionError, with the worst disagreements, unless the scorers agree and every demand holds."""
         __tracebackhide__ = True
         if self.passed:
             return
         lines = [] if self.agrees else [self.headline(), *(f"  {each}" for each in self.diff.disagreements[:SHOWN])]
         if len(self.diff.disagreements) > SHOWN:
             lines.append(f"  and {len(self.diff.disagreements) - SHOWN:,} more")
-        lines += [str(claim) for claim in self.claims if not claim.holds]
+        lines += [str(each) for each in self.demands if not each.holds]
         raise AssertionError("\n".join(lines + ([str(self.witness)] if self.witness else [])))
 
 
@@ -264,7 +271,7 @@ def _checked_claims(claims: Sequence[Claim], verification: Verification) -> list
         own = tried_by([convention], run, verification.options, names)  # for masks, as that tool saw them
         stats = {each.metric: each.value for each in own}
     others: list[Attempt] = []
-    if not all(claim.fits(stats.get(claim.name)) for claim in claims):
+    if not all(claim.sign != "=" or claim.fits(stats.get(claim.name)) for claim in claims):
         options = verification.options | {"iou": official.grid.iou} if convention.iou else verification.options
         tools = [each for each in tools_for(run) if each.name != convention.name]
         others = tried_by(tools, run, options, names, verification.as_written)
@@ -272,7 +279,7 @@ def _checked_claims(claims: Sequence[Claim], verification: Verification) -> list
     def checked(claim: Claim) -> CheckedClaim:
         value, attempts = stats.get(claim.name), [each for each in (*own, *others) if each.metric == claim.name]
         is_near = any(each.fits(claim) for each in own if each.metric == claim.name)
-        givers = [] if claim.fits(value) else fitting(claim, attempts)
+        givers = [] if claim.sign != "=" or claim.fits(value) else fitting(claim, attempts)
         return CheckedClaim(claim, official.stats.get(claim.name), convention, value, givers, is_near)
 
     return list(map(checked, claims))

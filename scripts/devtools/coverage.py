@@ -1,4 +1,4 @@
-"""Draw many validation sets from one large population, and count how often the 95% interval holds its AP."""
+"""Draw many validation sets from one population, and count how often the 95% interval holds their average."""
 
 import argparse
 from concurrent.futures import ProcessPoolExecutor
@@ -9,56 +9,71 @@ import numpy as np
 import torch
 
 import cocoeval_bridge as cb
-from cocoeval_bridge.analysis.uncertainty import resample
+from cocoeval_bridge.analysis.uncertainty import difference_interval, resample
+from cocoeval_bridge.core.process_state import warnings_ignored
 from devtools.measure import heading, row
 from devtools.workloads import Shape, as_coco
 
 POPULATION = 100_000
 SETTINGS = ((20, 3), (100, 3), (1000, 3), (128, 80), (1000, 80), (5000, 80))  # images, classes
+SEEDS = 3
 
 
 @cache
 def population(classes):
     """Two models on the same images: the second is the first with noisier scores."""
     first = cb.load(*as_coco(Shape(POPULATION, classes, 7.3, 25), 0))
-    noise = np.random.default_rng(1).lognormal(0, 0.6, len(first.detections))
-    runs = (first, replace(first, detections=replace(first.detections, scores=first.detections.scores * noise)))
-    results = [cb.score(run) for run in runs]
-    return runs, [each.stats["AP"] for each in results], results[0].class_stats()["AP"]
+    return first, with_noisier_scores(first, np.random.default_rng(1), 0.6)
+
+
+def with_noisier_scores(run, rng, noise):
+    scores = run.detections.scores * rng.lognormal(0, noise, len(run.detections))
+    return replace(run, detections=replace(run.detections, scores=scores))
 
 
 def trial(images, classes, replicates, seed):
-    """Whether the intervals hold the true AP, each class's AP, and the two models' difference; and AP's error."""
-    runs, true_ap, true_class_ap = population(classes)
-    chosen = np.sort(np.random.default_rng(seed).choice(POPULATION, images, replace=False))
-    samples = [run.on_images(chosen) for run in runs]
-    (first, by_class), (second, _) = (resample(run, cb.score(run), replicates, seed, lambda _: None) for run in samples)
+    """Rows of estimate, low and high: for AP, two models' difference, two groups of seeds' and each class's AP."""
+    rng = np.random.default_rng([seed, images])
+    chosen = np.sort(rng.choice(POPULATION, images, replace=False))
+    samples = [run.on_images(chosen) for run in population(classes)]
 
-    def holds(spread, truth):
-        bounds = spread.interval(lowest=-1)
-        return np.nan if bounds is None else bounds[0] <= truth <= bounds[1]
+    def spreads(run):
+        by_name, by_class = resample(run, cb.score(run, max_dets=100), replicates, seed, lambda _: None, ["AP"])
+        return by_name["AP"], by_class
 
-    return (
-        holds(first["AP"], true_ap[0]),
-        np.nanmean(list(map(holds, by_class, true_class_ap))),
-        holds(second["AP"] - first["AP"], true_ap[1] - true_ap[0]),
-        first["AP"].estimate - true_ap[0],
-    )
+    (first, by_class), (second, _) = map(spreads, samples)
+    # A training seed changes single detections, and also how good the model is as a whole.
+    seeds = [spreads(with_noisier_scores(samples[0], rng, rng.normal(0.8, 0.15)))[0] for _ in range(2 * SEEDS)]
+    found = [
+        (first.estimate, first.interval()),
+        (second.estimate - first.estimate, difference_interval([first], [second])),
+        (0, difference_interval(seeds[:SEEDS], seeds[SEEDS:])),
+        *((each.estimate, each.interval()) for each in by_class),
+    ]
+    return [(estimate, *(interval or (np.nan, np.nan))) for estimate, interval in found]
 
 
 def main():
     parser = argparse.ArgumentParser(prog="scripts/interval-coverage", description=__doc__)
-    parser.add_argument("--trials", type=int, default=100)
+    parser.add_argument("--trials", type=int, default=300)
     parser.add_argument("--replicates", type=int, default=50)
     given = parser.parse_args()
-    title = f"{given.trials} trials of {given.replicates} replicates"
-    heading(title, "images", "classes", "AP", "a class's AP", "a paired difference", "mean error of AP itself")
-    with ProcessPoolExecutor(initializer=torch.set_num_threads, initargs=(1,)) as pool:
+    columns = ("AP", "a paired difference", "a class's AP", "equal methods called different", "AP reads high by")
+    heading(f"{given.trials} trials of {given.replicates} replicates", "images", "classes", *columns)
+    with ProcessPoolExecutor(initializer=torch.set_num_threads, initargs=(1,)) as pool, warnings_ignored():
         for images, classes in SETTINGS:
-            *shares, bias = np.mean(
-                list(pool.map(partial(trial, images, classes, given.replicates), range(given.trials))), axis=0
-            )
-            row(f"{images:,}", classes, *(f"{each:.0%}" for each in shares), f"{bias:+.4f}")
+            trials = list(pool.map(partial(trial, images, classes, given.replicates), range(given.trials)))
+            estimate, low, high = np.moveaxis(trials, 2, 0)
+            average = np.nanmean(estimate, axis=0)
+            holds = np.where(np.isnan(low), np.nan, (low <= average) & (average <= high))
+            ap, paired, seeds = np.nanmean(holds[:, :3], axis=0)
+            shares = (f"{each:.1%}" for each in (ap, paired, np.nanmean(holds[:, 3:]), 1 - seeds))
+            bias = average[0] - pool.submit(population_ap, classes).result()
+            row(f"{images:,}", classes, *shares, f"{bias:+.4f}")
+
+
+def population_ap(classes):
+    return cb.score(population(classes)[0]).stats["AP"]
 
 
 if __name__ == "__main__":

@@ -15,8 +15,10 @@ MAX_VALUES = 200_000
 EMPTY = ("", "~", "null", "Null", "NULL", "None")
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    """The top-level keys that have a value, in lower case."""
+def read_yaml(
+    path: Path, kind: str = "a data.yaml: it needs keys such as `val` and `names`", unique_keys: bool = False
+) -> dict[str, Any]:
+    """The top-level keys that have a value, in lower case. Of a repeated key the last counts, unless `unique_keys`."""
     text = read_bytes(path, MAX_YAML_BYTES).decode("utf-8-sig", "replace").expandtabs(2)
     if "\N{REPLACEMENT CHARACTER}" in re.sub(
         r"(?<!\S)#.*", "", text
@@ -25,6 +27,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
     loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
     try:
         _check_size(yaml.parse(text, loader), path.name)
+        if unique_keys:
+            _check_keys(yaml.compose(text, loader), path.name)
         content = yaml.load(text, loader)
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
@@ -33,8 +37,18 @@ def read_yaml(path: Path) -> dict[str, Any]:
             "bad-dataset", f"{path.name}:{mark.line + 1 if mark else 1} is not valid YAML: {problem}."
         ) from None
     if not isinstance(content, dict):
-        raise refusal("bad-dataset", f"{path.name} is not a data.yaml: it needs keys such as `val` and `names`.")
+        raise refusal("bad-dataset", f"{path.name} is not {kind}.")
     return {key.lower(): value for key, value in content.items() if value not in EMPTY}
+
+
+def _check_keys(node: yaml.Node | None, name: str) -> None:
+    seen = set()
+    for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+        if (text := str(key.value)) in seen:
+            raise refusal("bad-dataset", f"{name}:{key.start_mark.line + 1} repeats the name {text!r}. Give each once.")
+        seen.add(text)
+        if value.start_mark.index > key.start_mark.index:  # an alias points back, and may do so in a circle
+            _check_keys(value, name)
 
 
 def _check_size(events: Any, name: str) -> None:

@@ -11,8 +11,9 @@ from cocoeval_bridge.core.findings import QUOTED_FLAG, Finding, InputError
 from cocoeval_bridge.core.options import Testing, checked, part
 from cocoeval_bridge.diff.cells import Disagreement
 from cocoeval_bridge.report.text import printable
+from cocoeval_bridge.workflows.gate import held_to, read_baseline
 from cocoeval_bridge.workflows.load import load_runs
-from cocoeval_bridge.workflows.reproduce import reproduce
+from cocoeval_bridge.workflows.recheck import recheck
 from cocoeval_bridge.workflows.verify import Verification, verify
 
 Case = tuple[str, str, str]  # name, outcome (passed, failed or skipped), message; a plain tuple, for xdist to send
@@ -55,12 +56,13 @@ def _of_run(settings: Mapping[str, Any]) -> list[Case]:
     options = checked(part(settings, Testing))
     (run,) = load_runs([(settings["gt"], settings["pred"])], options)
     candidate = candidate_if_any(settings.get("candidate"), options, run.task)
-    verification = verify(run, options, candidate, every_class=True)
+    verification = held_to(read_baseline(options), verify(run, options, candidate, every_class=True))
     return [
         _case("input", True, verification.run),
         *_of_findings(verification.findings, bool(settings.get("strict"))),
         *_of_diff(verification),
         *(_case(f"claim[{each.claim.name}]", each.holds, each) for each in verification.claims),
+        *([_case("baseline", gate.holds, gate)] if (gate := verification.gate) else []),
     ]
 
 
@@ -89,12 +91,10 @@ def _lines(disagreements: Sequence[Disagreement]) -> list[str]:
 
 
 def _of_record(settings: Mapping[str, Any]) -> list[Case]:
-    reproduction = reproduce(settings["record"])
-    changes = {change.what: change for change in reproduction.changes}
-    parts = [
-        _case(f"record[{what}]", what not in changes, changes.get(what, "as recorded"))
-        for what in ("labels", "predictions", "options", "numbers")
-    ]
-    verification = reproduction.verification
-    notes = _of_findings(verification.findings, strict=True) if settings.get("strict") else []
-    return [*parts, _case("record[verdict]", verification.agrees, verification.headline()), *notes]
+    reproduction, parts = recheck(settings["record"]), []
+    for what in ("labels", "predictions", "options", "numbers"):
+        changes = [str(each) for each in reproduction.changes if each.what == what]
+        parts.append(_case(f"record[{what}]", not changes, "\n".join(changes) or "as recorded"))
+    verdict = f"the two scorers {'agree' if reproduction.agrees else 'disagree; `reproduce` shows where'}"
+    notes = _of_findings(reproduction.findings, strict=True) if settings.get("strict") else []
+    return [*parts, _case("record[verdict]", reproduction.agrees, verdict), *notes]

@@ -8,6 +8,7 @@ from typing import Any
 from cocoeval_bridge.core.findings import InputError
 from cocoeval_bridge.integrations.ultralytics.capture import EVENTS, Capture, is_recognised
 from cocoeval_bridge.integrations.ultralytics.tasks import task_for
+from cocoeval_bridge.integrations.ultralytics.timing import Stopwatch
 
 REQUEST, ANSWER = "request.pickle", "answer.pickle"
 
@@ -25,13 +26,14 @@ def validate(model_path: str, model_task: str | None, task: str | None, argument
             validator.args.save_json = validator.args.task == "segment" or not is_recognised(validator)
 
     model.add_callback("on_val_start", save_where_it_helps)
+    model.add_callback("on_val_start", (stopwatch := Stopwatch()).on_val_start)
     for event in EVENTS:
         model.add_callback(event, getattr(capture, event))
     model.val(**arguments)
-    costs = {}
+    costs = stopwatch.conditions()
     if hasattr(model.model, "parameters") and capture.observed:  # an exported model does not tell
         network = model.model.cpu().float().fuse()  # as it is deployed, and as Ultralytics' summary counts it
-        costs = {
+        costs |= {
             "parameters": get_num_params(network),
             "gflops": get_flops(network, capture.observed.input_size) or None,
         }

@@ -35,7 +35,16 @@ STYLE: dict[Any, Any] = {
     "text.parse_math": False, "text.usetex": False, "font.size": 9, "axes.titlesize": 10, "axes.titlelocation": "left",
     "axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False, "legend.fontsize": 8,
 }  # fmt: skip
+TRUE_TYPE: dict[Any, Any] = {"pdf.fonttype": 42, "ps.fonttype": 42}  # publishers refuse the default, Type 3
 _DRAWING = threading.RLock()  # matplotlib's settings and fonts belong to the whole process
+
+
+class _Figure(Figure):
+    """The font type is read when saving, so it is set then: also for a figure that a user saves."""
+
+    def savefig(self, *arguments: Any, **keywords: Any) -> None:
+        with _DRAWING, matplotlib.rc_context(TRUE_TYPE):
+            super().savefig(*arguments, **keywords)
 
 
 @contextmanager
@@ -43,7 +52,7 @@ def new_figure(width: float, height: float, texts: Iterable[str] = ()) -> Iterat
     """A figure to draw on within the block, with fonts that cover `texts`."""
     families = dict.fromkeys([BASE_FONT, *filter(None, map(_family_with, sorted(set("".join(texts)))))])
     with _DRAWING, matplotlib.rc_context(STYLE | {"font.family": list(families)}):
-        yield Figure(figsize=(width, height), layout="constrained")
+        yield _Figure(figsize=(width, height), layout="constrained")
 
 
 def label(text: str) -> str:

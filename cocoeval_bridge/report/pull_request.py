@@ -1,0 +1,32 @@
+"""A verification in Markdown, short enough for a comment on a pull request."""
+
+import pandas as pd
+
+from cocoeval_bridge.report import wording
+from cocoeval_bridge.report.tables import as_markdown, markdown_text
+from cocoeval_bridge.workflows.verify import Verification
+
+
+def summary(verification: Verification) -> str:
+    official, gate = verification.official, verification.gate
+    numbers = pd.DataFrame({"this run": official.stats}).astype(float).dropna() * 100
+    title = f"{official.main_name} {100 * (official.main or 0):.2f}"
+    if gate:
+        numbers.insert(0, "baseline", pd.Series(gate.before, dtype=float) * 100)
+        numbers["change"] = numbers["this run"] - numbers["baseline"]
+        title += f" ({100 * gate.change:+.2f})"
+    checks = [
+        (verification.agrees, f"{verification.headline()}."),
+        *((each.holds, str(each)) for each in verification.demands),
+    ]
+    lines = [f"- {'Holds' if holds else '**Fails**'}: {markdown_text(text)}" for holds, text in checks]
+    notes = [f"- `{each.code}`: {markdown_text(each.message)}" for each in verification.findings]
+    parts = [
+        f"### {'Passed' if verification.passed else 'Failed'}: {markdown_text(title)}",
+        "\n".join(lines),
+        as_markdown(numbers.rename_axis("percent"), digits=2).rstrip(),
+        markdown_text(wording.methods_sentence(verification)),
+    ]
+    if notes:
+        parts += ["<details><summary>Notes on the input</summary>", "\n".join(notes), "</details>"]
+    return "\n\n".join(parts) + "\n"

@@ -1,0 +1,85 @@
+"""Whether one model or method scores higher than another, by more than luck."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from cocoeval_bridge.analysis.uncertainty import Interval, Spread, difference_interval
+from cocoeval_bridge.core.result import Result
+from cocoeval_bridge.core.run import Run
+
+CLASSES_SHOWN = 3
+OF_WEIGHTS = (
+    "With one run a side, this compares these weights and not the methods: training again with another seed can move "
+    "AP by more."
+)
+
+
+class Side(NamedTuple):
+    """A method's runs, one for each training seed."""
+
+    name: str
+    results: Sequence[Result]
+    spreads: Sequence[Spread]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`delta` is b's number less a's."""
+
+    a: str
+    b: str
+    delta: float
+    interval: Interval | None
+    gained: Sequence[tuple[str, float]]
+    lost: Sequence[tuple[str, float]]
+    metric: str
+    counts_seeds: bool  # both sides have several, so it compares methods and not just these weights
+
+    @property
+    def distinguishable(self) -> bool:
+        return self.interval is not None and not self.interval[0] <= 0 <= self.interval[1]
+
+    @property
+    def verdict(self) -> str:
+        if not self.distinguishable:
+            return f"{self.b} is not distinguishable from {self.a}"
+        if self.counts_seeds:
+            return f"{self.b} is {'better' if self.delta > 0 else 'worse'} than {self.a}"
+        return f"{self.b} scores {'higher' if self.delta > 0 else 'lower'} than {self.a} with these weights"
+
+    def __str__(self) -> str:
+        spread = f", 95% interval {self.interval[0]:+.4f} to {self.interval[1]:+.4f}" if self.interval else ""
+        return f"{self.verdict}: {self.metric} {self.delta:+.4f}{spread}."
+
+
+def difference(a: Side, b: Side, metric: str, comparisons: int) -> Difference:
+    """One of so many `comparisons`, whose intervals all hold together with 95%."""
+    before, after = (float(np.mean([each.stats[metric] or 0 for each in side.results])) for side in (a, b))
+    by_class = [np.mean([each.class_stats()[metric] for each in side.results], axis=0) for side in (a, b)]
+    change, classes = np.nan_to_num(by_class[1] - by_class[0]), b.results[0].classes
+    gained, lost = (
+        [
+            (classes[row], float(change[row]))
+            for row in np.argsort(-sign * change, kind="stable")[:CLASSES_SHOWN]
+            if sign * change[row] > 0
+        ]
+        for sign in (1, -1)
+    )
+    interval = difference_interval(a.spreads, b.spreads, comparisons)
+    return Difference(
+        a.name, b.name, after - before, interval, gained, lost, metric, min(len(a.results), len(b.results)) > 1
+    )
+
+
+def have_same_truth(one: Run, other: Run) -> bool:
+    same_rows = all(
+        np.array_equal(getattr(one.objects, name), getattr(other.objects, name)) for name in ("image", "label", "boxes")
+    )
+    return (
+        same_rows
+        and (one.task, one.benchmark) == (other.task, other.benchmark)
+        and list(one.images.names) == list(other.images.names)
+    )

@@ -1,0 +1,144 @@
+"""From paper.yaml to a table: read and check every run, and only then verify them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from cocoeval_bridge.benchmarks import statistics
+from cocoeval_bridge.core.findings import Finding, Findings, InputError, listed, refusal
+from cocoeval_bridge.core.options import Options, Reference, checked, part
+from cocoeval_bridge.core.progress import Progress, silent
+from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.explain.claims import usual_spelling
+from cocoeval_bridge.formats.paper import Inputs, Paper, read_paper
+from cocoeval_bridge.workflows.differences import have_same_truth
+from cocoeval_bridge.workflows.load import load_runs
+from cocoeval_bridge.workflows.model_card import COSTS, SPELLINGS, ModelCard, card_beside, costs_of
+from cocoeval_bridge.workflows.record import describe
+from cocoeval_bridge.workflows.score import refuse_unused, rules
+from cocoeval_bridge.workflows.table import PER_CLASS, Design, Table, make_entry
+from cocoeval_bridge.workflows.verify import verify
+
+DEFAULT_REPLICATES = 400  # they give a deviation to 4%, and a table has dozens of runs
+USUAL_COLUMNS = ("AP", "AP50", "AP75")
+
+
+class _Loaded(NamedTuple):
+    dataset: str
+    method: str
+    title: str  # for messages
+    run: Run
+    options: Options
+    card: ModelCard | None
+
+
+class _Faults:
+    """The runs' refusals. One that many share, such as a fault of the ground truth, is told once."""
+
+    def __init__(self) -> None:
+        self._titles: dict[Finding, list[str]] = {}
+
+    def add(self, error: InputError, title: str) -> None:
+        for each in error.with_flags:
+            if each.severity == "refused":
+                self._titles.setdefault(each, []).append(title)
+
+    def tell(self, findings: Findings) -> None:
+        for each, titles in self._titles.items():
+            findings.items.append(replace(each, message=f"{listed(titles, shown=4)}: {each.message}"))
+
+
+def tabulate(path: Path, options: Options, progress: Progress = silent) -> Table:
+    findings = Findings()
+    paper = read_paper(path, findings)
+    cards: dict[str, ModelCard] = {}
+    with findings.collecting():
+        cards = costs_of(paper.methods, paper.costs) if paper.costs else {}
+    loaded = [
+        each._replace(card=cards.get(each.method, each.card))
+        for each in _load_all(paper, path, options, findings, progress)
+    ]
+    _check_comparable(loaded, findings)
+    columns = _columns(paper.columns, loaded, findings) if loaded else []
+    findings.stop_if_refused()
+
+    design = Design(paper.baseline, columns, paper.digits, options["bootstrap"] or DEFAULT_REPLICATES, options["seed"])
+    entries, faults = [], _Faults()
+    for done, each in enumerate(loaded):
+        progress("verifying", done / len(loaded))
+        try:
+            verification = verify(each.run, each.options)
+        except InputError as error:
+            faults.add(error, each.title)
+        else:
+            entries.append(make_entry(each.dataset, each.method, verification, each.card, design, silent))
+    faults.tell(findings)
+    findings.stop_if_refused()
+    return Table(design, entries, [path, paper.costs])
+
+
+def _load_all(paper: Paper, path: Path, options: Options, findings: Findings, progress: Progress) -> list[_Loaded]:
+    wanted = [
+        (dataset, method, Inputs([run], by_set[dataset].options))
+        for dataset in paper.datasets
+        for method, by_set in paper.methods.items()
+        if dataset in by_set
+        for run in by_set[dataset].paths
+    ]
+    loaded, faults = [], _Faults()
+    for done, (dataset, method, ((results,), own)) in enumerate(wanted):
+        progress("reading", done / len(wanted))
+        (truth,), shared = paper.datasets[dataset]
+        home = path.absolute().parent
+        title = f"{method} on {dataset} ({results.relative_to(home) if results.is_relative_to(home) else results})"
+        try:
+            accepted = [code for each in (shared, own) for code in checked({"accept": each.get("accept")})["accept"]]
+            chosen = checked({**shared, **own, **part(options, Reference), "accept": accepted})
+            (run,) = load_runs([(truth, results)], chosen)
+            refuse_unused(chosen, run.task, run.benchmark)
+            loaded.append(_Loaded(dataset, method, title, run, chosen, card_beside(run)))
+        except InputError as error:
+            faults.add(error, title)
+    faults.tell(findings)
+    return loaded
+
+
+def _check_comparable(loaded: Sequence[_Loaded], findings: Findings) -> None:
+    firsts: dict[str, _Loaded] = {}
+    seen: dict[tuple[str, str, str], _Loaded] = {}
+    for each in loaded:
+        first = firsts.setdefault(each.dataset, each)
+        if not have_same_truth(first.run, each.run):
+            message = "are not on the same images, labels and task. Give the data set a `split` and a `task`."
+            findings.add("wrong-split", f"{each.title} and {first.title} {message}")
+        content = describe(each.run, each.run.detections, None).sha256
+        if (twin := seen.setdefault((each.dataset, each.method, content), each)) is not each:
+            message = "hold the same detections, so they are not two seeds, and would make the spread look small."
+            findings.add("bad-option", f"{each.title} and {twin.title} {message} List one of them.")
+
+
+def _columns(written: Sequence[str], loaded: Sequence[_Loaded], findings: Findings) -> list[str]:
+    summary = dict.fromkeys(
+        name
+        for each in loaded
+        for name in statistics(
+            each.run.task, rules(each.options, each.run.task, each.run.benchmark)[0], each.run.benchmark
+        )
+    )
+    known: Mapping[str, str] = {
+        **{name.lower(): name for name in (*summary, *(name + PER_CLASS for name in summary), *COSTS)},
+        **{spelling: name for spelling, name in SPELLINGS.items() if name in COSTS},
+    }
+    columns = []
+    for name in written or [each for each in USUAL_COLUMNS if each in summary]:
+        with findings.collecting():
+            number, per_class, _ = name.lower().partition(PER_CLASS)
+            if (column := known.get(usual_spelling(number) + per_class)) is None:
+                choices = f"{', '.join(summary)}, any of these followed by {PER_CLASS}, {listed(COSTS)}"
+                raise refusal("bad-option", f"There is no column {name!r}. Choose from {choices}.")
+            if column in COSTS and not any(getattr(each.card, column, None) for each in loaded):
+                remedy = "`val --out` records it, or name a CSV under `costs`."
+                raise refusal("bad-option", f"No run's {column} is known. {remedy}")
+            columns.append(column)
+    return list(dict.fromkeys(columns))
