@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, get_args
+from typing import get_args
 
 import torch
 from typing_extensions import Unpack
@@ -16,6 +16,7 @@ from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Run
 from cocoeval_bridge.engine.columns import PerImage
 from cocoeval_bridge.engine.evaluate import evaluate_tensors
 from cocoeval_bridge.engine.per_image import ClassNames, Collected, task_in
+from cocoeval_bridge.engine.ranks import from_all_ranks, is_distributed
 from cocoeval_bridge.engine.tensors import usable_device
 from cocoeval_bridge.engine.threads import engine_work
 from cocoeval_bridge.tasks import TASKS, task_of
@@ -104,14 +105,3 @@ class Evaluator:
                 from_all_ranks(Collected.join([everything], torch.device("cpu"), task)), device, task
             )
         return replace(everything, box_format=self.box_format, benchmark=self.benchmark, sigmas=self.sigmas)
-
-
-def is_distributed() -> bool:
-    return torch.distributed.is_available() and torch.distributed.is_initialized()
-
-
-def from_all_ranks(own: Any) -> list[Any]:
-    ranks: list[Any] = [None] * torch.distributed.get_world_size()
-    with torch.inference_mode(False):  # gloo fills its buffers from its own thread, which is not in that mode
-        torch.distributed.all_gather_object(ranks, own)
-    return ranks

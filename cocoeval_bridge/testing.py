@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -12,7 +13,7 @@ from cocoeval_bridge.audit.adapters import candidate_from
 from cocoeval_bridge.audit.candidate import MapFunction
 from cocoeval_bridge.audit.examination import Examination
 from cocoeval_bridge.audit.rules import Rule
-from cocoeval_bridge.core.findings import with_keywords
+from cocoeval_bridge.core.findings import InputError, with_keywords
 from cocoeval_bridge.core.options import (
     Auditing,
     Converting,
@@ -66,7 +67,11 @@ def parametrize_with_checks(
     """
     import pytest
 
-    examination = Examination(candidate_from(function, checked(options, Auditing)))
+    candidate = candidate_from(function, checked(options, Auditing))
+    try:
+        examination = Examination(candidate)
+    except InputError as error:  # raised here, it would stop the collection of all the user's tests
+        return pytest.mark.parametrize("check", [pytest.param(partial(_fail, str(error)), id="gives-a-map")])
     marks = {name: pytest.mark.xfail(reason=reason, strict=True) for name, reason in (expected_failures or {}).items()}
     if unknown := set(marks) - {rule.name for rule in examination.rules}:
         raise ValueError(f"There is no check called {', '.join(sorted(unknown))}")
@@ -75,6 +80,11 @@ def parametrize_with_checks(
         for rule in examination.rules
     ]
     return pytest.mark.parametrize("check", checks)
+
+
+def _fail(message: str) -> None:
+    __tracebackhide__ = True
+    raise AssertionError(message)
 
 
 def assert_matches_official(

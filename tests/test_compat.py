@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import io
 import json
 import pickle
@@ -399,3 +400,45 @@ def test_a_torchvision_detector_through_coco_evaluator_alone_and_on_two_ranks(tm
     truth, outputs = detector_outputs()
     check_evaluator(truth, outputs, list(outputs))
     torch.multiprocessing.spawn(on_rank, (tmp_path / "store", truth, outputs), nprocs=2)
+
+
+def test_patches_that_pass_for_pycocotools_own_are_honoured(monkeypatch):
+    truth, results = workload()
+    plain = finished(job_of(compat, truth, results)).stats[0]
+
+    class Halved(compat.COCOeval):
+        @functools.wraps(compat.COCOeval.computeIoU)
+        def computeIoU(self, *key):
+            return np.multiply(super().computeIoU(*key), 0.8)
+
+    halved = finished(job_of(compat, truth, results, kind=Halved)).stats[0]
+    real = coco_mask.iou
+    monkeypatch.setattr(coco_mask, "iou", lambda *given: np.multiply(real(*given), 0.8))
+    assert finished(job_of(compat, truth, results)).stats[0] == halved < plain
+
+
+def test_results_that_are_edited_after_loading_count_as_edited():
+    def pattern(api):
+        truth, results = workload()
+        labels = indexed(api, truth)
+        found = labels.loadRes(results)
+        for each in results[::2]:
+            each["category_id"] = 1
+        return finished(api.COCOeval(labels, found, "bbox"))
+
+    assert_alike(pattern)
+
+
+def test_a_coco_evaluator_that_prepares_its_own_results():
+    class Shifted(compat.CocoEvaluator):
+        def prepare_for_coco_detection(self, predictions):
+            return [each | {"category_id": 1} for each in super().prepare_for_coco_detection(predictions)]
+
+    truth = {"info": {}, "images": [{"id": 1}], "categories": [{"id": 1}]}
+    truth["annotations"] = [{"id": 1, "image_id": 1, "category_id": 1, "bbox": [0, 0, 9, 9], "area": 81, "iscrowd": 0}]
+    for kind, expected in ((compat.CocoEvaluator, 0), (Shifted, 1)):
+        evaluator = kind(indexed(compat, truth), ["bbox"])
+        evaluator.update({1: {"boxes": torch.tensor([[0.0, 0, 9, 9]]), "scores": [0.9], "labels": [0]}})
+        evaluator.accumulate()
+        evaluator.summarize()
+        assert evaluator.coco_eval["bbox"].stats[0] == pytest.approx(expected)

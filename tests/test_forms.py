@@ -17,7 +17,7 @@ from support import PLAIN_MAP, workload
 
 import cocoeval_bridge as cb
 from cocoeval_bridge.audit import examination
-from cocoeval_bridge.testing import assert_matches_official
+from cocoeval_bridge.testing import assert_matches_official, parametrize_with_checks
 from cocoeval_bridge.workflows import audit as auditing
 
 NEED_ANNOTATIONS = ("crowd-as-object", "crowd-dropped", "area-from-box")
@@ -187,3 +187,32 @@ def test_an_oriented_function_can_be_a_candidate(monkeypatch):
     run = cb.load(*workload(task="obb", images=6, crowds=0), task="obb")
     assert cb.verify(run, flat).agrees
     assert cb.verify(run, lambda *sides: flat(*sides, mistakes=["all-point"])).witness.boxes <= 4
+
+
+@pytest.mark.parametrize("ending", ["job.summarize()", "job.summarize(); print(job.stats[0], 'mAP50-95 @0.5')"])
+def test_a_script_that_prints_cocoevals_summary_or_names_its_number(ending, cli, shapes):
+    script = shapes.write(
+        "eval.py",
+        "import sys; from pycocotools.coco import COCO; from pycocotools.cocoeval import COCOeval\n"
+        "labels = COCO(sys.argv[1]); job = COCOeval(labels, labels.loadRes(sys.argv[2]), 'bbox')\n"
+        f"job.evaluate(); job.accumulate(); {ending}",
+    )
+    assert (
+        cli("verify", *shapes.pair, "--command", f"{shlex.join([sys.executable, str(script)])} {{gt}} {{pred}}").status
+        == 0
+    )
+
+
+def test_rounding_is_never_a_diagnosis():
+    def rounded(predictions, targets):
+        return round(make()(predictions, targets), 4)
+
+    with pytest.raises(cb.InputError, match="4 decimals"):
+        cb.audit(rounded)
+    assert cb.audit(rounded, atol=5.1e-5).passed
+
+
+def test_a_mismatch_is_one_failing_test_and_no_collection_error():
+    (only,) = parametrize_with_checks(three_arguments).args[1]
+    with pytest.raises(AssertionError, match="no mAP in any form"):
+        only.values[0]()

@@ -142,12 +142,15 @@ class Candidate:
             if not form.swapped and form.numpy == self.options["numpy"]:
                 deed = "found nothing; if that is its form, say `--takes rows`" if call.answer else call.fault
                 lines += [f"  {form.kind} {SIGNATURES[form.kind]}", f"    It {deed}."]
-        lines.append("A class with `update` and `compute` may take dicts or rows. For a script, give `--command`.")
+        lines.append("A class with `update` and `compute`, or an instance of it, may take dicts or rows.")
+        lines.append("For a script, give `--command`.")
         return refusal("candidate-failed", "\n".join(lines))
 
 
 def _has_update(function: Any) -> bool:
-    return hasattr(function, "update") and hasattr(function, "compute")
+    """An object that can be called is, unless it can also be reset, as torchmetrics' can."""
+    is_metric = isinstance(function, type) or not callable(function) or hasattr(function, "reset")
+    return is_metric and hasattr(function, "update") and hasattr(function, "compute")
 
 
 def _called(function: Any, arguments: list[Any], task: str) -> Any:

@@ -15,11 +15,17 @@ from cocoeval_bridge.core.findings import refusal
 PLACEHOLDERS = {Form("files"): ("{gt}", "{pred}"), Form("folders"): ("{labels}", "{predictions}")}
 NUMBER = re.compile(r"(?<![\w.])(?:-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan)(?!\w|\.\d)", re.IGNORECASE)
 COLOUR = re.compile(r"\x1b\[[\d;]*m")
+THRESHOLDS = re.compile(r"(?<=[a-z])[@_ ]?\[?0?\.?50?[-:](?:0?\.05:)?0?\.?95|@0?\.\d+", re.IGNORECASE)  # as in mAP50-95
+SUMMARY_LINE = re.compile(r"^ Average (?:Precision|Recall) .*\] = (\S+)\s*$", re.MULTILINE)  # COCOeval's
+SUMMARY_START = re.compile(r"^ Average Precision .*IoU=0.50:0.95 \| area= +all .*= (\S+)\s+.*= (\S+)", re.MULTILINE)
 LINES_SHOWN = 12
 
 
 class Command:
-    """Called with two paths, it runs without a shell and gives the last number that was printed."""
+    """Called with two paths, it runs without a shell and gives the last number that was printed.
+
+    If that ends COCOeval's summary, it gives the summary's AP and AP50.
+    """
 
     def __init__(self, text: str, seconds: float) -> None:
         try:
@@ -34,17 +40,21 @@ class Command:
         self.form, self._seconds = fitting[0], seconds
         self.decimals = 0  # the most that it has printed
 
-    def __call__(self, *paths: str) -> float:
+    def __call__(self, *paths: str) -> float | dict[str, float]:
         words = self._words
         for placeholder, path in zip(PLACEHOLDERS[self.form], paths, strict=True):
             words = [word.replace(placeholder, path) for word in words]
         status, printed, errors = self._run(words)
-        numbers = NUMBER.findall(COLOUR.sub("", printed))
+        printed = COLOUR.sub("", printed)
+        numbers = NUMBER.findall(THRESHOLDS.sub(" ", printed))
         if status or not numbers:
             shown = "".join(f"\n  {line}" for line in (errors or printed).splitlines()[-LINES_SHOWN:])
             raise UnreadableAnswer((f"exited with status {status}" if status else "printed no number") + shown)
         if isinstance(exponent := Decimal(numbers[-1]).as_tuple().exponent, int):
             self.decimals = max(self.decimals, -exponent)
+        lines, starts = list(SUMMARY_LINE.finditer(printed)), SUMMARY_START.findall(printed)
+        if lines and starts and not NUMBER.search(printed[lines[-1].end() :]):
+            return dict(zip(("AP", "AP50"), map(float, starts[-1]), strict=True))
         return float(numbers[-1])
 
     def _run(self, words: list[str]) -> tuple[int, str, str]:

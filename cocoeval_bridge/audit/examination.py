@@ -10,6 +10,7 @@ from cocoeval_bridge.audit.answer import UnreadableAnswer, compare_answer
 from cocoeval_bridge.audit.candidate import Call, Candidate, Fault
 from cocoeval_bridge.audit.rules import HIT, ONE_OF_THREE, RULES, SIZED, Rule, alike
 from cocoeval_bridge.audit.scenes import Scene, as_run, random_scene
+from cocoeval_bridge.core.findings import refusal
 from cocoeval_bridge.core.grid import COCO_IOUS, Grid
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.diff.cells import Disagreement
@@ -86,6 +87,7 @@ class Examination:
         self.candidate = candidate.in_its_form(list(map(as_run, TRIALS)))
         self.rules = rules_for(self.candidate)
         self._calls: dict[Scene, Call] = {}
+        self._refuse_rounding()
 
     def call(self, scene: Scene) -> Call:
         if scene not in self._calls:
@@ -164,6 +166,20 @@ class Examination:
             each for each in diff.disagreements if each.quantity == call.answer.headline and each.class_name is None
         )
         return next(headline, diff.disagreements[0]) if diff.disagreements else None
+
+    def _refuse_rounding(self) -> None:
+        """Rounding fails nearly every check, and each would be put down to a mistake that was not made."""
+        if not isinstance(self._failure(ONE_OF_THREE), Disagreement):
+            return
+        exact = _official(ONE_OF_THREE).main or 0
+        for decimals in (each for each in range(1, 6) if abs(self.score(ONE_OF_THREE) - round(exact, each)) < 1e-7):
+            if all(abs(value - round(value, decimals)) < 1e-7 for value in map(self.score, self.random_scenes[:6])):
+                remedy = (
+                    f"Have it give every digit, or allow for the rounding with `--atol {0.51 * 10**-decimals:.2g}`."
+                )
+                raise refusal(
+                    "candidate-failed", f"{self.candidate.name} rounds its answer to {decimals} decimals. {remedy}"
+                )
 
     def _sizes_by_box(self) -> bool:
         """The object's `area` is small and its box is medium."""

@@ -94,7 +94,7 @@ RULES = (
     Rule(
         "xywh-as-xyxy",
         "mixes up corners and sizes",
-        "`boxes` holds x1, y1, x2, y2: compute the overlap from corners.",
+        "Boxes come as x1, y1, x2, y2. Compute the overlap from corners, or convert them to your layout first.",
         (FAR_HIT, FAR_MISS),
         right=HIT,
         sign=lambda score: (score(HIT) > CLOSE and score(FAR_HIT) < CLOSE) or score(FAR_MISS) > score(HIT) / 4 > 0,

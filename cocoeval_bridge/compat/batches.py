@@ -9,19 +9,25 @@ import torch
 
 from cocoeval_bridge.compat.coco import COCO
 from cocoeval_bridge.compat.cocoeval import COCOeval
-from cocoeval_bridge.compat.jobs import TASKS
+from cocoeval_bridge.compat.jobs import IOU_TYPES, is_overridden
 from cocoeval_bridge.compat.tables import Table, Unusual
 from cocoeval_bridge.core.limits import MAX_MAGNITUDE
 from cocoeval_bridge.core.masks.segmentations import Masks
 from cocoeval_bridge.core.masks.spans import Spans
 from cocoeval_bridge.core.process_state import prints_dropped
 from cocoeval_bridge.engine.bitmaps import spans_of
+from cocoeval_bridge.engine.ranks import from_all_ranks, is_distributed
 from cocoeval_bridge.engine.threads import engine_work
-from cocoeval_bridge.evaluator import from_all_ranks, is_distributed
 from cocoeval_bridge.tasks import BOXES, KEYPOINTS, MASKS
 from cocoeval_bridge.tasks.base import Task
 
 Predictions = Mapping[Any, Mapping[str, Any]]  # by image id: `scores`, `labels`, and `boxes`, `masks` or `keypoints`
+PREPARERS = {
+    BOXES.name: "prepare_for_coco_detection",
+    MASKS.name: "prepare_for_coco_segmentation",
+    KEYPOINTS.name: "prepare_for_coco_keypoint",
+}
+PREPARING = ("prepare", *PREPARERS.values())  # which subclasses override, to map their labels for one
 
 
 class _Found(NamedTuple):
@@ -41,7 +47,7 @@ class CocoEvaluator:
         self.coco_gt, self.iou_types = coco_gt, iou_types
         self.coco_eval = {each: COCOeval(coco_gt, iouType=each) for each in iou_types}
         self.img_ids: list[Any] = []
-        self._found: dict[Any, dict[str, _Found]] = {}
+        self._found: dict[Any, dict[str, Any]] = {}  # `_Found`, or what a subclass has prepared
 
     @engine_work()
     def update(self, predictions: Predictions) -> None:
@@ -50,19 +56,32 @@ class CocoEvaluator:
             if image_id not in self.coco_gt.imgs:
                 raise ValueError(f"The ground truth has no image {image_id!r}")
             self.img_ids.append(image_id)
-            kinds = self.iou_types if len(prediction) and len(prediction["labels"]) else ()
-            self._found.setdefault(image_id, {each: _found(prediction, TASKS[each]) for each in kinds})
+            if is_overridden(self, PREPARING):
+                found: dict[str, Any] = {each: self.prepare({image_id: prediction}, each) for each in self.iou_types}
+            else:
+                kinds = self.iou_types if len(prediction) and len(prediction["labels"]) else ()
+                found = {each: _found(prediction, IOU_TYPES[each]) for each in kinds}
+            self._found.setdefault(image_id, found)
 
     def synchronize_between_processes(self) -> None:
         if is_distributed():
             self._found = {key: found for rank in reversed(from_all_ranks(self._found)) for key, found in rank.items()}
 
     def accumulate(self) -> None:
+        if not self._found:
+            raise ValueError("There is nothing to accumulate: `update` has been given no image")
         for name, job in self.coco_eval.items():
-            results = _Collected({key: each[name] for key, each in self._found.items() if each}, TASKS[name])
-            job.cocoDt = COCO.of_results(self.coco_gt, results) if results.by_image else COCO()
+            by_image = {key: each[name] for key, each in self._found.items() if each and each[name]}
             job.params.imgIds = list(self._found)
+            if list(job.params.catIds) == [-1]:  # as an earlier `accumulate` leaves it when classes are ignored
+                job.params.catIds = sorted(self.coco_gt.getCatIds())
             with prints_dropped():
+                if not by_image:
+                    job.cocoDt = COCO()
+                elif is_overridden(self, PREPARING):
+                    job.cocoDt = COCO.loadRes(self.coco_gt, [each for found in by_image.values() for each in found])
+                else:
+                    job.cocoDt = COCO.of_results(self.coco_gt, _Collected(by_image, IOU_TYPES[name]))
                 job.evaluate()
             job.accumulate()
 
@@ -73,19 +92,18 @@ class CocoEvaluator:
 
     def prepare(self, predictions: Predictions, iou_type: str) -> list[dict[str, Any]]:
         """As a list of COCO results."""
-        if iou_type not in TASKS:
+        if iou_type not in IOU_TYPES:
             raise ValueError(f"Unknown iou type {iou_type}")
-        filled = {_plain(key): each for key, each in predictions.items() if len(each) and len(each["labels"])}
-        return _Collected({key: _found(each, TASKS[iou_type]) for key, each in filled.items()}, TASKS[iou_type]).given()
+        return getattr(self, PREPARERS[iou_type])(predictions)
 
     def prepare_for_coco_detection(self, predictions: Predictions) -> list[dict[str, Any]]:
-        return self.prepare(predictions, BOXES.name)
+        return _as_results(predictions, BOXES)
 
     def prepare_for_coco_segmentation(self, predictions: Predictions) -> list[dict[str, Any]]:
-        return self.prepare(predictions, MASKS.name)
+        return _as_results(predictions, MASKS)
 
     def prepare_for_coco_keypoint(self, predictions: Predictions) -> list[dict[str, Any]]:
-        return self.prepare(predictions, KEYPOINTS.name)
+        return _as_results(predictions, KEYPOINTS)
 
 
 class _Collected(NamedTuple):
@@ -116,6 +134,11 @@ class _Collected(NamedTuple):
             for key, (labels, scores, shapes) in self.by_image.items()
             for label, shape, score in zip(labels.tolist(), _as_lists(shapes), scores.tolist(), strict=True)
         ]
+
+
+def _as_results(predictions: Predictions, task: Task) -> list[dict[str, Any]]:
+    filled = {_plain(key): each for key, each in predictions.items() if len(each) and len(each["labels"])}
+    return _Collected({key: _found(each, task) for key, each in filled.items()}, task).given()
 
 
 def _found(prediction: Mapping[str, Any], task: Task) -> _Found:

@@ -37,6 +37,12 @@ class Results(Protocol):
 
 
 class COCO(PlainCOCO):  # type: ignore[misc]
+    """It puts off two things, until `__getattr__` is asked for what they make.
+
+    After `createIndex`, `_to_index` holds the lists to index. After `loadRes`, `_unread` holds the ground truth and
+    the `Results` that have no dicts yet.
+    """
+
     def __init__(self, annotation_file: str | PathLike[str] | None = None) -> None:
         super().__init__()
         if annotation_file is None:
@@ -71,7 +77,7 @@ class COCO(PlainCOCO):  # type: ignore[misc]
         start, given = time.time(), str(resFile) if isinstance(resFile, PathLike) else resFile
         try:
             with collector_paused():
-                results = _Unread(given)
+                results = _GivenResults(given)
             if not set(results.image_ids) <= set(self.getImgIds()):
                 raise Unusual
         except Unusual:
@@ -105,7 +111,7 @@ class COCO(PlainCOCO):  # type: ignore[misc]
         return own[name]
 
 
-class _Unread:
+class _GivenResults:
     """`Results` from a file, a list or an N x 7 array. As in `loadRes`, the first one's fields say what sizes all."""
 
     def __init__(self, given: Any) -> None:
@@ -123,6 +129,9 @@ class _Unread:
         self.image_ids = self._table.image_ids
 
     def table(self, task: Task) -> Table:
+        if isinstance(self._source, list) and self._kind in (task, BOXES):
+            # pycocotools keeps the caller's dicts, so it sees later edits; only their areas are those of `loadRes`.
+            return replace(tables.of_results(self._data(), task), area=self._table.area)
         if task is self._kind:
             return self._table
         if self._kind is not BOXES or isinstance(self._source, np.ndarray):

@@ -7,6 +7,8 @@ import warnings
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pycocotools._mask
+import pycocotools.cocoeval
 from pycocotools.cocoeval import COCOeval as PlainCOCOeval
 from pycocotools.cocoeval import Params
 
@@ -48,7 +50,7 @@ class COCOeval(PlainCOCOeval):  # type: ignore[misc]
     def evaluate(self) -> None:
         start, params = time.time(), self.params
         try:
-            if params.useSegm is not None or is_overridden(self, STEPS):
+            if params.useSegm is not None or is_overridden(self, STEPS) or _is_overlap_patched():
                 raise Unusual
             params.imgIds, params.maxDets = list(np.unique(params.imgIds)), sorted(params.maxDets)
             params.catIds = list(np.unique(params.catIds)) if params.useCats else params.catIds
@@ -123,6 +125,10 @@ class COCOeval(PlainCOCOeval):  # type: ignore[misc]
             for name in names
         )
         return seen.job if is_same else None
+
+
+def _is_overlap_patched() -> bool:
+    return pycocotools.cocoeval.maskUtils.iou is not pycocotools._mask.iou
 
 
 def _copy_of(params: Any) -> Any:

@@ -19,14 +19,15 @@ from cocoeval_bridge.core.run import Classes, Detections, Images, Objects, Run, 
 from cocoeval_bridge.tasks import BOXES, KEYPOINTS, MASKS
 from cocoeval_bridge.tasks.base import Task
 
-TASKS = {task.name: task for task in (BOXES, MASKS, KEYPOINTS)}
+IOU_TYPES = {task.name: task for task in (BOXES, MASKS, KEYPOINTS)}
 MOST_AREAS = 63  # the lanes of one word
 READERS = ("getAnnIds", "loadAnns", "annToRLE")  # through these COCOeval gets its data
 
 
 def is_overridden(instance: Any, names: Sequence[str]) -> bool:
     """By a subclass, on the instance, or by a patch to pycocotools."""
-    homes = (getattr(getattr(instance, name, None), "__module__", None) or "" for name in names)
+    # `__module__` would not tell, since functools.wraps copies it.
+    homes = (getattr(getattr(instance, name, None), "__globals__", {}).get("__name__", "") for name in names)
     return not all(home.startswith(("pycocotools.", f"{__package__}.")) for home in homes)
 
 
@@ -51,7 +52,7 @@ class Job:
     @classmethod
     def of(cls, labels: Any, results: Any, params: Any) -> "Job":
         """Raises Unusual where the engine could not give pycocotools' very bits."""
-        task, class_ids = TASKS.get(params.iouType), np.asarray(params.catIds)
+        task, class_ids = IOU_TYPES.get(params.iouType), np.asarray(params.catIds)
         if not task or is_overridden(labels, READERS) or is_overridden(results, READERS) or not len(params.imgIds):
             raise Unusual
         if class_ids.dtype.kind not in "iu" or len(np.unique(class_ids)) < len(class_ids):

@@ -124,7 +124,8 @@ class _Batch:
     def points(self, is_needed: bool) -> tuple[Tensor, Tensor, Tensor]:
         shape = self._shape_of("keypoints") if is_needed else ()
         if shape and (len(shape) != 2 or shape[1] not in (2, 3)):
-            raise ValueError(f"Keypoints have the shape [N, points, 3] or [N, points, 2], not [N, {str(shape)[1:-1]}]")
+            given = ", ".join(map(str, shape))
+            raise ValueError(f"Keypoints have the shape [N, points, 3] or [N, points, 2], not [N, {given}]")
         count, width = shape or (0, 3)
         points = self.column("keypoints", torch.float64, width=count * width) if count else self._zeros(0).double()
         points = torch.constant_pad_nd(points.view(-1, width), (0, 3 - width), 1)  # with no flag, all are labelled
@@ -140,6 +141,14 @@ class _Batch:
         return next((tuple(np.shape(image[key])[1:]) for image in self._images if len(image[key])), ())
 
     def _tensor(self, values: Any, dtype: torch.dtype | None) -> Tensor:
+        if isinstance(values, np.ndarray):
+            values = values.copy() if min(values.strides, default=0) < 0 else values  # torch takes no flipped view
+        elif isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
+            values = torch.stack(list(values))
+        elif isinstance(values, list | tuple) and values and isinstance(values[0], dict):
+            raise ValueError(
+                f"The {self._side} hold dicts in place of numbers. For masks as RLE, use `load` and `score`"
+            )
         if not isinstance(values, Tensor):
             return torch.as_tensor(values, dtype=dtype, device=self._device)
         if values.dtype == dtype and values.device == self._device:

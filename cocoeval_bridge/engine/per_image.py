@@ -28,7 +28,9 @@ ClassNames = Sequence[str] | Mapping[int, str]
 
 def task_in(images: PerImage) -> Task:
     """The one whose shapes these dicts hold besides boxes, if any."""
-    return next((task for task in (MASKS, KEYPOINTS) if any(task.dict_key in image for image in images)), BOXES)
+    return next(
+        (task for task in (MASKS, KEYPOINTS) if any(image.get(task.dict_key) is not None for image in images)), BOXES
+    )
 
 
 def device_of(predictions: PerImage, task: Task) -> torch.device:

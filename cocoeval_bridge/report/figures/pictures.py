@@ -132,7 +132,7 @@ def _frame(axes: Axes) -> None:
     axes.margins(0.22)
     axes.autoscale_view()
     axes.set_aspect("equal", adjustable="datalim")
-    axes.invert_yaxis()
+    axes.yaxis.set_inverted(True)
 
 
 def two_boxes(first: Sequence[float] | Any, second: Sequence[float] | Any) -> Figure:
