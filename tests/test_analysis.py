@@ -23,12 +23,12 @@ def run(request):
 
 def test_thresholds_and_counts_by_hand():
     found = cb.diagnose(as_run(plain("HMHHMMMH", 5)))  # scores 0.95, 0.93, ...
-    assert found.conf == 0.89
-    assert found.thresholds().iloc[0].tolist() == pytest.approx([0.89, 3 / 4, 3 / 5, 2 / 3])
+    assert found.conf == 0.88  # between the last score that is kept and the next
+    assert found.thresholds().iloc[0].tolist() == pytest.approx([0.88, 3 / 4, 3 / 5, 2 / 3])
     assert found.counts().iloc[0][["TP", "FP", "FN"]].tolist() == [3, 1, 2]
-    assert found.thresholds(precision=0.9)["conf"].iloc[0] == 0.95
-    assert found.thresholds(precision=0.7)["conf"].iloc[0] == 0.89
-    assert found.thresholds(recall=0.7)["conf"].iloc[0] == 0.81
+    assert found.thresholds(precision=0.9)["conf"].iloc[0] == 0.94
+    assert found.thresholds(precision=0.7)["conf"].iloc[0] == 0.88
+    assert found.thresholds(recall=0.7)["conf"].iloc[0] == 0.809
     assert np.isnan(found.thresholds(recall=0.9)["conf"].iloc[0])
 
 

@@ -162,6 +162,7 @@ def test_tables_keep_names_as_text_and_latex_compiles(shapes, tmp_path, missing)
         ("AP>=49", 1),  # it rounds to 49, but a bound is on the number itself
         ("AP<=48.6", 1),
         ("AP=>48", 2),
+        ("AP>=0.60,AP50>=60", 2),
     ],
 )
 def test_a_claim_holds_if_the_official_number_rounds_to_it(shapes, cli, claim, status):

@@ -65,6 +65,7 @@ def test_a_table_is_the_mean_of_its_seeds(shapes, paper, cli, tmp_path):
     markdown, methods = ((tmp_path / "out" / name).read_text("utf-8") for name in ("table.md", "methods.md"))
     assert f"| Ours | **{100 * np.mean(scores):.1f}** ± {100 * np.std(scores, ddof=1):.1f} | +" in markdown
     assert "| **2.50** | 9.0 |" in markdown and "these weights and not the methods" in markdown
+    assert "Twin \\& co on Discs has 1" in methods
     assert "input size 640, on T4" in methods and "maxDets 1/10/50" in methods and "Ours is better than" in methods
     assert pd.read_csv(tmp_path / "out/table.csv")["AP"][2] == pytest.approx(100 * np.mean(scores))
     for name in ("precision_recall_1", "gflops_2"):
@@ -72,6 +73,7 @@ def test_a_table_is_the_mean_of_its_seeds(shapes, paper, cli, tmp_path):
 
 
 def test_the_latex_fits_one_of_two_columns(paper, tmp_path, missing):
+    paper.write_text(PAPER.replace("Twin & co", "α-IoU ✓"), "utf-8")
     cb.table(paper, tmp_path / "out", bootstrap=20)
     if not shutil.which("pdflatex"):
         missing("there is no pdflatex on PATH")
@@ -102,7 +104,7 @@ def test_one_record_rechecks_the_whole_table(shapes, paper, cli):
 
 def test_all_faults_are_reported_in_one_go(shapes, paper, cli):
     shapes.write("runs/0/seed1/predictions.json", "[{")
-    shutil.copytree(shapes.root / "runs/2/seed0", shapes.root / "runs/2/seed0-copy")
+    shapes.write("runs/2/copy.json", json.loads((shapes.root / "runs/2/seed0/predictions.json").read_text())[::-1])
     edit(paper, lambda text: text.replace("runs/1/seed2", "runs/9/seed*").replace("APs", "APx") + "baseline: Theirs")
     ran = cli("table", paper, "--out", shapes.root / "out")
     assert ran.status == 2 and not (shapes.root / "out").exists()
@@ -117,6 +119,7 @@ def test_all_faults_are_reported_in_one_go(shapes, paper, cli):
         ("max-dets", "maxdet", "'maxdet'"),
         ("{Shapes: {pred", "{Shape: {pred", "'Shape'"),
         ("Discs: runs/1/seed0", "Discs: []", "each run of Twin & co on Discs"),
+        ("datasets:", "datasets:\n  Idle: data.yaml", "no method has runs on Idle"),
         ("costs: costs.csv", "", "No run's parameters"),
     ],
 )

@@ -24,6 +24,7 @@ class Errors:
     kind: Ints  # [detections], an index of KINDS or NO_ERROR
     redeems: Ints  # [detections], the unfound object that it would find if its error were fixed, or -1
     missed: Bools  # [objects], unfound, and no fix of a detection would find it
+    foreign: Ints  # [detections], for one of the wrong class, the object that it lies on
 
 
 def classify(at: AtThreshold) -> Errors:
@@ -47,7 +48,7 @@ def classify(at: AtThreshold) -> Errors:
     best = fixable[group_starts(target[fixable])]
     redeems, missed = np.full(len(found), -1), outcome.missed.copy()
     redeems[best], missed[target[best]] = target[best], False
-    return Errors(kind, redeems, missed)
+    return Errors(kind, redeems, missed, foreign_object)
 
 
 def _closest_objects(at: AtThreshold) -> list[tuple[Floats, Ints]]:
@@ -69,6 +70,16 @@ def _closest_objects(at: AtThreshold) -> list[tuple[Floats, Ints]]:
 
     visit_overlaps(at.run.take(required, false), min(BACKGROUND_IOU, at.iou), visit)
     return closest
+
+
+def by_class(at: AtThreshold, errors: Errors, conf: float) -> pd.DataFrame:
+    """Each class's false positives from `conf` up by their kinds, and its misses. They add up to FP and FN."""
+    run, (_, false, missed) = at.run, at.above(conf)
+    labels = [run.detections.label[false & (errors.kind == kind)] for kind in range(MISSED)] + [
+        run.objects.label[missed]
+    ]
+    counts = {name: np.bincount(each, minlength=len(run.classes)) for name, each in zip(KINDS, labels, strict=True)}
+    return pd.DataFrame(counts, index=pd.Index(run.classes.names, name="class"))
 
 
 def error_costs(at: AtThreshold, errors: Errors) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """Precision, recall and F1 against confidence, and the thresholds to deploy."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +28,16 @@ class Curve:
 
     def rates(self) -> dict[str, Floats]:
         return rates(self.true_positives, self.kept - self.true_positives, self.objects - self.true_positives)
+
+    def cut(self, step: int) -> float:
+        """A short number that keeps just the detections up to this step, whether a tool tests `>` or `>=`.
+
+        The score itself would be long, and rounded it would drop its own detection or let others in.
+        """
+        score = float(self.confidence[step])
+        below = float(self.confidence[step + 1]) if step + 1 < len(self.confidence) else score - abs(score) / 100
+        shorter = (round((math.ceil(score * 10**places) - 1) / 10**places, places) for places in range(2, 17))
+        return next((each for each in shorter if below < each < score), score)
 
     def at(self, confidences: Floats) -> dict[str, Floats]:
         step = np.searchsorted(-self.confidence, -confidences, "right")
@@ -66,8 +77,8 @@ def thresholds(all_curves: list[Curve], precision: float | None = None, recall: 
         fits = (values["P"] >= (precision or 0)) & (values["R"] >= (recall or 0)) & (curve.true_positives > 0)
         merit = values["R"] if precision else curve.confidence if recall else values["F1"]
         best = np.flatnonzero(fits)[merit[fits].argmax()] if fits.any() else None
-        columns = {"conf": curve.confidence, **values}
-        rows.append({name: np.nan if best is None else column[best] for name, column in columns.items()})
+        row = {name: np.nan if best is None else column[best] for name, column in values.items()}
+        rows.append({"conf": np.nan if best is None else curve.cut(int(best)), **row})
     return pd.DataFrame(rows, index=pd.Index([curve.name for curve in all_curves], name="class"))
 
 

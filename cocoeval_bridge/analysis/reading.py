@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from cocoeval_bridge.analysis.errors import KINDS, POORLY_PLACED
 from cocoeval_bridge.analysis.operating import rates
 from cocoeval_bridge.core.findings import counted
 from cocoeval_bridge.core.grid import COCO_IOUS
@@ -20,31 +21,37 @@ def reading(
         return ["There is no object to find." if ap is None else "No detection matches any object: AP50 is 0."]
     verdict = "Localisation is the weak point" if ap < LOOSE_BOXES * ap50 else "Localisation holds up"
     lines = [f"{verdict}: mAP50-95 ({ap:.3f}) is {ap / ap50:.2f} of mAP50 ({ap50:.3f}); under {LOOSE_BOXES} is loose."]
-    lines = lines if result.grid.iou == COCO_IOUS else []  # one threshold says nothing of how tight the boxes are
+    worst = errors["AP cost"].idxmax() if errors["AP cost"].max() > 0 else None
+    # One threshold says nothing of how tight the boxes are; and the ratio cannot see those that miss even the lowest.
+    if result.grid.iou != COCO_IOUS or (ap >= LOOSE_BOXES * ap50 and worst == KINDS[POORLY_PLACED]):
+        lines = []
 
     pooled = rates(*(counts[name].to_numpy().sum(keepdims=True) for name in ("TP", "FP", "FN")))
     precision, recall = pooled["P"][0], pooled["R"][0]
-    evidence = f"at confidence {conf:.3g}, precision is {precision:.3f} and recall {recall:.3f}"
+    evidence = f"at confidence {conf}, precision is {precision:.3f} and recall {recall:.3f}"
     if pd.isna(precision):
-        lines.append(f"No detection reaches confidence {conf:.3g}.")
+        lines.append(f"No detection reaches confidence {conf}.")
     elif abs(precision - recall) <= UNBALANCED:
         lines.append(f"Precision and recall are in balance: {evidence}.")
     else:
         lean = "misses more than it invents" if precision > recall else "invents more than it misses"
         lines.append(f"The model {lean}: {evidence}, more than {UNBALANCED} apart.")
 
-    if errors["AP cost"].max() > 0:
-        worst = errors["AP cost"].idxmax()
+    if worst:
         lines.append(
             f"The costliest error is '{worst}': fixing it alone would add {errors['AP cost'].max():.3f} AP at "
             "the threshold."
         )
-    common = classes[classes["objects"] >= ENOUGH_OBJECTS]
-    which = (
-        f"class with {ENOUGH_OBJECTS} or more objects" if 1 < len(common) < (classes["objects"] > 0).sum() else "class"
-    )
-    lines += _weakest(which, common if len(common) > 1 else classes, result.grid.mean_name, ap)
+    ranked, which = weakest_classes(classes, result.grid.mean_name)
+    lines += _weakest(f"class{which}", ranked, result.grid.mean_name, ap)
     return lines + _weakest("size", sizes.iloc[1:], "AP", ap)
+
+
+def weakest_classes(classes: pd.DataFrame, column: str) -> tuple[pd.DataFrame, str]:
+    """The worst first, without those whose few objects make AP a matter of luck; and the words that say so."""
+    scored = classes.dropna(subset=column).sort_values(column, kind="stable")
+    common = scored[scored["objects"] >= ENOUGH_OBJECTS]
+    return (common, f" with {ENOUGH_OBJECTS} or more objects") if 1 < len(common) < len(scored) else (scored, "")
 
 
 def _weakest(what: str, table: pd.DataFrame, column: str, overall: float) -> list[str]:

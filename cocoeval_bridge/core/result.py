@@ -10,6 +10,8 @@ import numpy as np
 from cocoeval_bridge.core.findings import Finding
 from cocoeval_bridge.core.grid import Grid
 from cocoeval_bridge.core.ragged import Floats, Ints
+from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.core.shown import Shown
 from cocoeval_bridge.core.summary import Statistic, Stats, Summariser, defined_mean
 
 if TYPE_CHECKING:
@@ -43,7 +45,7 @@ class Curves(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Result:
+class Result(Shown):
     """`precision`, `recall` and `scores` are laid out as `COCOeval.eval`'s, with -1 where there is nothing to find."""
 
     task: str
@@ -56,6 +58,7 @@ class Result:
     operating_point: Mapping[str, Floats] = field(default_factory=dict)  # a trainer's P, R and F1 by class
     list_findings: Callable[[], Iterable[Finding]] = tuple
     frequencies: Sequence[str] = ()  # as `Classes.frequencies`
+    run: Run | None = None  # where `score` made it, to print it with
 
     def __repr__(self) -> str:
         return f"Result({self.task}, {self.convention}, {self.main_name}={self.main})"

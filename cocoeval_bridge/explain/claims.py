@@ -119,6 +119,8 @@ def read_claims(written: Sequence[tuple[str, str]], known: Sequence[str]) -> lis
             any_percent and names[key] not in OPERATING_POINT and not text.endswith("%") and 0 < float(text) <= 1
         )
         if ambiguous and len(text.partition(".")[2]) < 3:
+            if sign in BOUNDS:  # a wrong guess would let everything pass
+                raise refusal("bad-option", f"`--expect`: is {name}{sign}{text} in percent? Use one unit, or add %.")
             text += "%"
         claims.append(replace(Claim.read(names[key], text), sign=sign))
     return claims

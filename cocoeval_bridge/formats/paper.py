@@ -36,7 +36,8 @@ def read_paper(path: Path, findings: Findings) -> Paper:
     """An entry with a fault is left out, and `findings` is told, so that the others are still checked."""
     content = read_yaml(path, "a table's description: it needs `datasets` and `methods`", unique_keys=True)
     reader = _Reader(absolute(path))
-    reader.check_keys(content, KEYS, "the top level")
+    with findings.collecting():
+        reader.check_keys(content, KEYS, "the top level")
     named_sets, named_methods = (reader.mapping(content.get(key), f"`{key}`") for key in KEYS[:2])
     datasets: dict[str, Inputs] = {}
     methods: dict[str, dict[str, Inputs]] = {name: {} for name in named_methods}
@@ -49,6 +50,9 @@ def read_paper(path: Path, findings: Findings) -> Paper:
             for name, written in by_set.items():
                 with findings.collecting():
                     methods[method][name] = reader.runs(written, f"{method} on {name}")
+    mentioned = {name for by_set in named_methods.values() if isinstance(by_set, dict) for name in by_set}
+    if unused := [name for name in named_sets if name not in mentioned]:
+        findings.add("bad-option", f"{path.name}: no method has runs on {listed(unused)}.")
     if sum(len(runs.paths) for by_set in methods.values() for runs in by_set.values()) > MAX_RUNS:
         raise refusal("over-limit", f"{path.name} names more than {MAX_RUNS:,} runs. Check its patterns.")
 

@@ -136,9 +136,9 @@ def of_table(table: "Table", folder: Path) -> Bundle:
         "table.md": paper_table.as_markdown(table),
         "table.csv": paper_table.in_percent_as_csv(table),
         "table.json": documents.as_json(documents.of_table(table)),
-        "caption.tex": paper_table.in_latex(paper_table.caption(table)) + "\n",
+        "caption.tex": latex_text(paper_table.caption(table)) + "\n",
         "methods.md": paper_table.methods(table, markdown_text),
-        "methods.tex": paper_table.methods(table, paper_table.in_latex),
+        "methods.tex": paper_table.methods(table, latex_text),
         record.FILE_NAME: record.record_json(make_table_record(table, folder)),
     }
     for number, (dataset, by_method) in enumerate(table.groups.items(), 1):  # a name may be no fit for a file

@@ -5,7 +5,7 @@ import textwrap
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -20,9 +20,17 @@ LONGEST_NAME = 40
 QUIET_SECONDS = 3  # between progress lines where no bar can be drawn
 
 
+class NotedRow(NamedTuple):
+    cells: Sequence[str]
+    sentences: Sequence[str]  # the last column, in which the first matters most
+    is_bold: bool = False
+
+
 class Screen:
-    def __init__(self, stderr: bool = False) -> None:
-        self.console = Console(stderr=stderr, highlight=False, soft_wrap=True)
+    def __init__(self, stderr: bool = False, stream: IO[str] | None = None) -> None:
+        """A `stream` gets plain text, also in a notebook."""
+        plain: dict[str, Any] = {"file": stream, "force_terminal": False, "force_jupyter": False} if stream else {}
+        self.console = Console(stderr=stderr, highlight=False, soft_wrap=True, **plain)
 
     def line(self, text: str = "", style: str = "", indent: int = 0) -> None:
         self.console.print(Text(" " * indent + printable(text), style))
@@ -31,7 +39,19 @@ class Screen:
         for text in texts:
             self.line(text, style, indent)
 
-    def hanging(self, head: str, text: str, style: str = "") -> None:
+    def noted_table(self, header: Sequence[str], rows: Sequence[NotedRow]) -> None:
+        """A table whose last column is prose, and wraps."""
+        rows = [NotedRow(header[:-1], header[-1:], True), *rows]
+        first, *widths = (max(map(len, column)) for column in zip(*(row.cells for row in rows), strict=True))
+        for (title, *cells), sentences, is_bold in rows:
+            head = f"  {title:<{first}}  " + "".join(
+                f"{cell:>{width}}  " for cell, width in zip(cells, widths, strict=True)
+            )
+            self._hanging(head, "".join(sentences[:1]), "bold" * is_bold)
+            if sentences[1:]:
+                self._hanging(" " * len(head), " ".join(sentences[1:]), "dim")
+
+    def _hanging(self, head: str, text: str, style: str = "") -> None:
         """`text` wrapped into the column to the right of `head`."""
         width = max(self.console.width - len(head), 40) if self.console.is_terminal else 120
         first, *rest = textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False) or [""]

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Callable, Mapping
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jinja2
 import numpy as np
@@ -15,14 +15,17 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
+from cocoeval_bridge.analysis.reading import weakest_classes
 from cocoeval_bridge.core.boxes import to_corners
-from cocoeval_bridge.core.files import Content
 from cocoeval_bridge.core.progress import Progress, silent
+from cocoeval_bridge.core.run import ALL_CLASSES
 from cocoeval_bridge.report import bundles, explained, figures, wording
 from cocoeval_bridge.report.figures.canvas import image_bytes, in_both_formats
 from cocoeval_bridge.report.figures.scores import differing_cells
+from cocoeval_bridge.report.page_data import page_data
 from cocoeval_bridge.report.tables import as_csv, flat
-from cocoeval_bridge.report.text import cell_text, printable
+from cocoeval_bridge.report.text import UNDEFINED, cell_text, printable
+from cocoeval_bridge.report.views import data_url
 from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.version import VERSION
 from cocoeval_bridge.workflows.diagnose import Diagnostics
@@ -31,7 +34,9 @@ from cocoeval_bridge.workflows.verify import Verification
 
 OVERLAYS = 6
 MOST_ROWS = 1500  # of a table in the page; the CSV has all
+ONLY_AS_FILES = ("confusion", "confusion_normalised", "precision_recall", "confidence_curves", "overlaps")
 SHADES = 20
+SCRIPTS = ("page_pictures.js", "page_tables.js", "page_classes.js")  # each uses those before it
 
 
 def report_files(
@@ -49,21 +54,24 @@ def report_files(
     for done, (name, draw) in enumerate(drawings.items()):
         progress("figures", done / (len(drawings) + 1))
         bundle |= in_both_formats(f"figures/{name}", draw())
-    overlays = {
-        diagnostics.run.images.names[row]: image_bytes(figures.overlay(diagnostics, row, images), "jpg")
-        for row in diagnostics.worst_image_rows(OVERLAYS)
-    }
-    bundle |= {f"figures/worst_image_{place}.jpg": picture for place, picture in enumerate(overlays.values(), 1)}
+    for place, row in enumerate(diagnostics.worst_image_rows(OVERLAYS), 1):
+        bundle[f"figures/worst_image_{place}.jpg"] = image_bytes(figures.overlay(diagnostics, row, images), "jpg")
+    data = page_data(diagnostics, tables, images)
 
+    if not (verification.agrees and verification.is_of_engine):
+        scores = pd.DataFrame(verification.scorer_stats, index=[verification.scorer], dtype=float)
+        tables["summary"] = pd.concat([tables["summary"], scores]).rename_axis("evaluator")
+    tables["disagreements"] = tables["disagreements"].rename(columns={"engine": verification.scorer})
     if explanation:  # the page has only the steps that moved the number, in points
         tables["waterfall"] = pd.DataFrame(explained.step_cells(explanation), columns=explained.headings(explanation))
     if explanation and not explanation.is_explained:
         header, *rows = explained.tried_cells(explanation)
         tables["tried"] = pd.DataFrame(rows, columns=header)
-    style, script = (_asset(name) for name in ("page.css", "page.js"))
+    style, script = _asset("page.css"), "\n".join(map(_asset, SCRIPTS))
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters |= {"cell": cell_text, "printable": printable}
     bundle["report.html"] = environment.from_string(_asset("page.html.jinja")).render(
         verification=verification,
@@ -71,16 +79,15 @@ def report_files(
         wording=wording,
         explanation=explanation,
         explained=explained,
+        all_classes=ALL_CLASSES,
         measure=TASKS[verification.run.task].measure,
         version=VERSION,
         wanted=wanted or {},
-        tables={
-            name: _for_page(table)
-            for name, table in tables.items()
-            if name not in ("confusion", "confusion_normalised")
-        },
-        figures={name: _data_url(bundle[f"figures/{name}.png"], "png") for name in drawings},
-        overlays={name: _data_url(picture, "jpeg") for name, picture in overlays.items()},
+        tables={name: _for_page(table) for name, table in tables.items() if name not in ONLY_AS_FILES},
+        figures={name: data_url(cast(bytes, bundle[f"figures/{name}.png"]), "png") for name in drawings},
+        data=data,
+        deploy=tables["thresholds"].iloc[0],
+        worst=weakest_classes(tables["per_class"], diagnostics.result.grid.mean_name),
         heat=_heat_rows(verification),
         shades=[to_hex(colormaps["cividis"](step / SHADES)) for step in range(SHADES + 1)],
         style=Markup(style),
@@ -105,6 +112,8 @@ def _tables(
         "confusion",
         "confused_pairs",
         "errors",
+        "errors_by_class",
+        "labels_to_check",
         "per_image",
         "worst_images",
         "overlaps",
@@ -113,6 +122,11 @@ def _tables(
     tables |= {name: getattr(diagnostics, name)() for name in plain} | {
         "confusion_normalised": diagnostics.confusion(True)
     }
+    if verification.uncertainty:
+        ends = bundles.class_table(verification).iloc[:, 1:3]
+        after = list(tables["per_class"]).index(diagnostics.result.grid.mean_name) + 1
+        for offset, name in enumerate(("low", "high")):
+            tables["per_class"].insert(after + offset, f"95% {name}", ends.iloc[:, offset].to_numpy())
     tables |= {f"thresholds_for_{name}": diagnostics.thresholds(**{name: value}) for name, value in wanted.items()}
     return tables | ({"waterfall": bundles.waterfall_table(explanation)} if explanation else {})
 
@@ -142,6 +156,8 @@ def _drawings(
 def _for_page(table: pd.DataFrame) -> dict[str, Any]:
     shown = flat(table.head(MOST_ROWS))
     numeric = [pd.api.types.is_numeric_dtype(dtype) for dtype in shown.dtypes]
+    if "conf" in shown:  # with fewer digits it would keep other detections than those that were counted
+        shown = shown.assign(conf=[UNDEFINED if np.isnan(each) else str(each) for each in shown["conf"].tolist()])
     rows = shown.itertuples(index=False, name=None)
     return {
         "columns": list(shown.columns),
@@ -166,8 +182,3 @@ def _heat_rows(verification: Verification) -> list[tuple[str, list[tuple[float, 
 
 def _asset(name: str) -> str:
     return files("cocoeval_bridge.report").joinpath(name).read_text("utf-8")
-
-
-def _data_url(content: Content, kind: str) -> str:
-    assert isinstance(content, bytes)
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

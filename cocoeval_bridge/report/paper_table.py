@@ -1,5 +1,6 @@
 """A paper's table as it is printed: in percent, with deviations, the best in bold, and a paragraph of methods."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from cocoeval_bridge.core.findings import counted
 from cocoeval_bridge.report import wording
 from cocoeval_bridge.report.tables import as_csv, latex_text, markdown_text
 from cocoeval_bridge.report.text import UNDEFINED
+from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.workflows.differences import Difference
 from cocoeval_bridge.workflows.table import Row, Table
 
@@ -54,8 +56,8 @@ def _block(table: Table, dataset: str) -> Block:
         columns[heading] = _cells(rows, name, unit, decimals)
         if name == metric and changes:
             columns[DELTA + metric] = change_cells
-    columns |= {DELTA + metric: change_cells} if changes else {}
-    return Block(dataset, [row.method for row in rows], columns)
+    task = TASKS[table.first(dataset).run.task]
+    return Block(dataset if task.only_boxes else f"{dataset} ({task.plural})", [row.method for row in rows], columns)
 
 
 def _cells(rows: Sequence[Row], name: str, unit: float, decimals: int) -> list[Cell]:
@@ -127,7 +129,7 @@ def _split_to_fit(block: Block) -> Iterator[Block]:
 
 def _tabular(parts: Sequence[Block]) -> str:
     def heading(text: str) -> str:
-        return r"\shortstack[r]{" + r"\\".join(rf"\strut {in_latex(line)}" for line in text.split(" ", 1)) + "}"
+        return r"\shortstack[r]{" + r"\\".join(rf"\strut {latex_text(line)}" for line in text.split(" ", 1)) + "}"
 
     def cell(each: Cell) -> str:
         text = f"${each.text}$" if each.text[:1] in ("+", "-") else latex_text(each.text)
@@ -138,16 +140,12 @@ def _tabular(parts: Sequence[Block]) -> str:
     count = len(parts[0].columns)
     lines = [r"\toprule", " & ".join([r"\strut Method", *map(heading, parts[0].columns)]) + r" \\"]
     for block in parts:
-        lines += [r"\midrule", rf"\multicolumn{{{count + 1}}}{{@{{}}l}}{{\emph{{{in_latex(block.dataset)}}}}} \\"]
-        lines += [" & ".join([in_latex(name), *map(cell, cells)]) + r" \\" for name, *cells in _by_row(block)]
+        lines += [r"\midrule", rf"\multicolumn{{{count + 1}}}{{@{{}}l}}{{\emph{{{latex_text(block.dataset)}}}}} \\"]
+        lines += [" & ".join([latex_text(name), *map(cell, cells)]) + r" \\" for name, *cells in _by_row(block)]
     head = (
         rf"\resizebox{{\ifdim\width>\linewidth\linewidth\else\width\fi}}{{!}}{{\begin{{tabular}}{{@{{}}l{'r' * count}}}"
     )
     return "\n".join([head, *lines, r"\bottomrule", "\\end{tabular}}%\n"])
-
-
-def in_latex(text: str) -> str:
-    return latex_text(text).replace(DELTA, r"$\Delta$").replace(MARK, r"$\dagger$").replace("±", r"$\pm$")
 
 
 def _by_row(block: Block) -> Iterator[tuple[Any, ...]]:
@@ -167,6 +165,8 @@ def caption(table: Table) -> str:
     runs = str(counts[0]) if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
     seeds = "of one run each" if counts == [1] else f"as the mean ± standard deviation of {runs} runs"
     parts = [f"Scores in percent, {seeds}. The best is in bold."]
+    if any(row.std.get("latency_ms") for row in table.rows):
+        parts.append("Latency is for one image; where it was measured once, its ± is over batches.")
     changes = [each for found in table.differences.values() for each in found]
     parts += [f"{DELTA}: the change from {table.design.baseline}."] * bool(changes)
     if any(each.counts_seeds for each in changes):
@@ -207,8 +207,9 @@ def methods(table: Table, escaped: Callable[[str], str]) -> str:
             f"The interval of each change from {table.design.baseline} adds the variance over images, from "
             f"{counted(table.design.replicates, 'random half sample')} shared by all runs, to the variance over runs, "
             "with Welch's degrees of freedom and Bonferroni's correction for the methods on a data set. "
-            + " ".join(changes)
+            + " ".join(re.sub(r"(?<= )-(?=\d)", "\N{MINUS SIGN}", each) for each in changes)
         )
+    paragraphs += [" ".join(table.gaps())] * bool(table.gaps())
     return "\n\n".join(map(escaped, paragraphs)) + "\n"
 
 

@@ -1,6 +1,7 @@
 """DataFrames as CSV, Markdown and LaTeX, in which users' text stays text."""
 
 import re
+import unicodedata
 from typing import Any
 
 import pandas as pd
@@ -13,6 +14,15 @@ LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}",
     ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}", UNDEFINED: "--",
 }  # fmt: skip
+# Signs that methods are often named with, and that pdflatex does not know.
+SIGNS = {
+    "±": "pm", "×": "times", "−": "mathord-", "≤": "leq", "≥": "geq", "≈": "approx", "→": "rightarrow",
+    "↑": "uparrow", "↓": "downarrow", "†": "dagger", "✓": "surd", "✔": "surd", "✗": "times", "✘": "times",
+}  # fmt: skip
+for _letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ":
+    _name = unicodedata.name(_letter).split()[-1].replace("LAMDA", "LAMBDA")
+    SIGNS[_letter] = _name.capitalize() if _letter.isupper() else _name.lower()
+LATEX |= {sign: f"$\\{name}$" for sign, name in SIGNS.items()}
 
 
 def flat(table: pd.DataFrame) -> pd.DataFrame:

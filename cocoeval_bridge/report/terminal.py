@@ -12,7 +12,7 @@ from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Run
 from cocoeval_bridge.diff.cells import distinguishable
 from cocoeval_bridge.report import explained, wording
-from cocoeval_bridge.report.console import Screen
+from cocoeval_bridge.report.console import NotedRow, Screen
 from cocoeval_bridge.report.text import cell_text, signed, span
 from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.workflows.explain import Explanation
@@ -167,16 +167,15 @@ def show_explanation(screen: Screen, explanation: Explanation, with_run: bool = 
 
 
 def _show_steps(screen: Screen, explanation: Explanation) -> None:
-    rows = explained.moving_rows(explanation)
-    width = max(len(row.title) for row in rows)
-    step, change, metric, why = explained.headings(explanation)
-    screen.line(f"  {step:<{width}}  {change:>6}  {metric:>6}  {why}", "bold")
-    for row in rows:
-        change = "" if row.change is None else explained.signed_points(row.change)
-        head = f"  {row.title:<{width}}  {change:>6}  {explained.points(row.level):>6}  "
-        screen.hanging(head, "".join(row.sentences[:1]), "bold" if row.change is None else "")
-        if row.sentences[1:]:
-            screen.hanging(" " * len(head), " ".join(row.sentences[1:]), "dim")
+    rows = [
+        NotedRow(
+            (row.title, "" if row.change is None else explained.signed_points(row.change), explained.points(row.level)),
+            row.sentences,
+            row.change is None,
+        )
+        for row in explained.moving_rows(explanation)
+    ]
+    screen.noted_table(explained.headings(explanation), rows)
     if idle := explained.idle_steps(explanation):
         screen.line(idle, "dim", indent=2)
     screen.line()

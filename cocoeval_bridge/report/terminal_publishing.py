@@ -57,6 +57,7 @@ def show_table(screen: Screen, table: Table) -> None:
     for block in paper_table.blocks(table):
         cells = ([cell.plain() for cell in column] for column in block.columns.values())
         screen.table((block.dataset, *block.columns), zip(block.methods, *cells, strict=True))
+    screen.lines(table.gaps())
     changes = [(dataset, each) for dataset, found in table.differences.items() for each in found]
     screen.lines((paper_table.in_points(*each) for each in changes), "bold")
     screen.lines([OF_WEIGHTS] * any(not each.counts_seeds for _, each in changes))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from cocoeval_bridge.benchmarks import BENCHMARKS, official_grid
+from cocoeval_bridge.core.file_names import as_unicode
 from cocoeval_bridge.core.findings import counted
 from cocoeval_bridge.core.grid import COCO_IOUS, NO_CAP, Grid
 from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Run
@@ -69,6 +70,15 @@ def run_line(run: Run) -> str:
     counts = [counted(count, name[:-1]) for name, count in run.counts.items()]
     split = f"; split {run.source.split}" if run.source.split else ""
     return f"{', '.join(counts)}, {counted(len(run.classes), 'class')}{split}"
+
+
+def run_title(run: Run) -> str:
+    """The predictions and the data set by the ends of their paths, which say enough and keep the rest private."""
+    predictions, truth = (
+        as_unicode("/".join(path.parts[1:][-2:])) if path else f"{what} given in memory"
+        for path, what in ((run.source.predictions, "predictions"), (run.source.ground_truth, "labels"))
+    )
+    return f"{predictions} on {truth}"
 
 
 def thresholds_phrase(grid: Grid, task: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +16,6 @@ from cocoeval_bridge.core.quadrilaterals import corners_of_boxes
 from cocoeval_bridge.core.ragged import Bools, Floats, Ints
 from cocoeval_bridge.core.run import Shapes, SigmaRule
 from cocoeval_bridge.core.written import WrittenShapes
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # Gives a label's numeric COCO field, NaN where it is absent. The second argument says what is done about that.
 StatedField = Callable[[str, str], Floats]
@@ -142,5 +139,6 @@ class Task:
         """[rows, 4, 2]: the corners of the frame that is drawn around each."""
         return corners_of_boxes(shapes.boxes[rows], np)
 
-    def draw(self, axes: "Axes", shapes: Shapes, rows: Ints, colour: str, size: tuple[int, int], step: int) -> None:
-        """Add to a picture of `size` that has these rows' boxes already. It shows every `step`-th pixel."""
+    def strokes(self, shapes: Shapes, row: int, size: tuple[int, int]) -> list[Floats]:
+        """What is drawn within a row's frame on a picture of `size`: lines as [points, 2]; a single point is a dot."""
+        return []

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,14 +16,16 @@ from cocoeval_bridge.core.run import Objects, Shapes, SigmaRule
 from cocoeval_bridge.core.written import WrittenShapes, check_magnitude, packed
 from cocoeval_bridge.tasks.base import Geometry, StatedField, Task
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 # Divided as pycocotools divides them, which decides their last bit.
 COCO_SIGMAS = tuple(
     each / 10
     for each in (0.26, 0.25, 0.25, 0.35, 0.35, 0.79, 0.79, 0.72, 0.72, 0.62, 0.62, 1.07, 1.07, 0.87, 0.87, 0.89, 0.89)
 )
+# Which of COCO's 17 points are joined in a picture: the face, the arms, the trunk and the legs.
+SKELETON = (
+    (0, 1), (0, 2), (1, 3), (2, 4), (5, 7), (7, 9), (6, 8), (8, 10), (5, 6), (5, 11), (6, 12), (11, 12), (11, 13),
+    (13, 15), (12, 14), (14, 16),
+)  # fmt: skip
 
 
 class KeypointTask(Task):
@@ -122,10 +124,11 @@ class KeypointTask(Task):
             columns["num_keypoints"] = np.where(shapes.ignore[rows], 0, np.maximum(_labelled_points(points), 1))
         return columns
 
-    def draw(self, axes: "Axes", shapes: Shapes, rows: Ints, colour: str, size: tuple[int, int], step: int) -> None:
-        points = _points(shapes)[rows].reshape(-1, 3)
-        x, y = points[points[:, 2] > 0, :2].T
-        axes.scatter(x, y, s=9, color=colour, edgecolors="black", linewidths=0.3)
+    def strokes(self, shapes: Shapes, row: int, size: tuple[int, int]) -> list[Floats]:
+        points = _points(shapes)[row]
+        limbs = SKELETON if len(points) == len(COCO_SIGMAS) else ()
+        parts = [*map(list, limbs), *([each] for each in range(len(points)))]
+        return [points[each, :2] for each in parts if (points[each, 2] > 0).all()]
 
 
 def _points(shapes: Shapes) -> Floats:

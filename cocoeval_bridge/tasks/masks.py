@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +17,7 @@ from cocoeval_bridge.core.run import Detections, Shapes
 from cocoeval_bridge.core.written import WrittenShapes
 from cocoeval_bridge.tasks.base import Geometry, Task
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+OUTLINE_CELLS = 80  # a mask is outlined on a grid of up to this many cells a side
 
 
 class MaskTask(Task):
@@ -67,12 +66,17 @@ class MaskTask(Task):
             return {"segmentation": masks.take(rows).as_strings(sizes)}
         return {"segmentation": [masks.source[row] for row in rows.tolist()]}
 
-    def draw(self, axes: "Axes", shapes: Shapes, rows: Ints, colour: str, size: tuple[int, int], step: int) -> None:
-        from matplotlib.colors import to_rgba
+    def strokes(self, shapes: Shapes, row: int, size: tuple[int, int]) -> list[Floats]:
+        from contourpy import contour_generator
 
-        if len(rows):
-            covered = np.any([_masks(shapes).spans.bitmap(row, *size)[::step, ::step].copy() for row in rows], axis=0)
-            axes.imshow(covered[..., None] * np.array(to_rgba(colour, 0.4)), extent=(0, size[0], size[1], 0))
+        spans = _masks(shapes).spans
+        left, top, width, height = spans.boxes[row].astype(int)
+        if not width:
+            return []
+        step = max(width, height) // OUTLINE_CELLS + 1
+        cells = spans.bitmap(row, *size)[top : top + height : step, left : left + width : step]
+        lines = contour_generator(z=np.pad(cells, 1)).lines(0.5)
+        return [(np.asarray(line) - 1) * step + (left + 0.5, top + 0.5) for line in lines]
 
 
 def _masks(shapes: Shapes) -> Masks:

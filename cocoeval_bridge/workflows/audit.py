@@ -8,13 +8,14 @@ from cocoeval_bridge.audit.examination import Check, Examination
 from cocoeval_bridge.audit.scenes import as_run
 from cocoeval_bridge.audit.witness import Witness, find_witness, witness_as_it_is
 from cocoeval_bridge.core.progress import Progress, silent
+from cocoeval_bridge.core.shown import Shown
 
 MOST_WITNESSES = 6
 SECONDS_EACH = 4
 
 
 @dataclass(frozen=True)
-class Audit:
+class Audit(Shown):
     name: str
     checks: Sequence[Check]
     diagnosis: Sequence[str]

@@ -15,8 +15,9 @@ from cocoeval_bridge.core.findings import listed, refusal
 from cocoeval_bridge.core.options import DEFAULT_FPS, DEFAULT_WEIGHTS, Options
 from cocoeval_bridge.core.progress import Progress, silent
 from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.core.shown import Shown
 from cocoeval_bridge.workflows.differences import Difference, Side, difference, have_same_truth
-from cocoeval_bridge.workflows.model_card import COSTS, ModelCard, card_beside, costs_of
+from cocoeval_bridge.workflows.model_card import COSTS, ModelCard, card_beside, completed, costs_of
 from cocoeval_bridge.workflows.verify import Verification, verify
 
 DEFAULT_REPLICATES = 1000
@@ -31,7 +32,7 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Shown):
     models: Sequence[Model]
     differences: Sequence[Difference]
     replicates: int
@@ -107,8 +108,8 @@ def compare(
     first, *others = runs.values()
     if not all(have_same_truth(first, other) for other in others):
         raise refusal("wrong-split", "The models were not run on the same images and labels, so they cannot be paired.")
-    cards = {name: card_beside(run) for name, run in runs.items()}
-    cards |= costs_of(runs, costs) if costs else {}
+    given = costs_of(runs, costs) if costs else {}
+    cards = {name: completed(card_beside(run), given.get(name)) for name, run in runs.items()}
     if (tuple(weights), target_fps) != (DEFAULT_WEIGHTS, DEFAULT_FPS) and not any(
         card and card.latency_ms for card in cards.values()
     ):

@@ -9,13 +9,16 @@ import torch
 
 from cocoeval_bridge.analysis import classes, confusion, errors, operating
 from cocoeval_bridge.analysis.at_threshold import AtThreshold
+from cocoeval_bridge.analysis.examples import Examples
 from cocoeval_bridge.analysis.overlap import MEASURES
 from cocoeval_bridge.analysis.reading import reading
 from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.core.boxes import to_corners
 from cocoeval_bridge.core.findings import refusal
+from cocoeval_bridge.core.ragged import Ints
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.core.shown import Shown
 from cocoeval_bridge.engine.evaluate import evaluate
 from cocoeval_bridge.tasks import TASKS
 
@@ -23,7 +26,7 @@ FALLBACK_CONF = 0.25
 MOST_SIZES = 20
 
 
-class Diagnostics:
+class Diagnostics(Shown):
     """Tables about a run at one IoU threshold and confidence; by default the confidence with the best overall F1."""
 
     def __init__(
@@ -57,6 +60,10 @@ class Diagnostics:
     def error_kinds(self) -> errors.Errors:
         """The kind of each detection's error, by the run's rows."""
         return errors.classify(self.at_threshold)
+
+    @cached_property
+    def examples(self) -> Examples:
+        return Examples(self.at_threshold, self.error_kinds, self.conf)
 
     @cached_property
     def _curves(self) -> list[operating.Curve]:
@@ -131,15 +138,21 @@ class Diagnostics:
         """TIDE's six kinds of error, with their counts and the AP that each costs."""
         return self._error_costs.copy()
 
+    def errors_by_class(self) -> pd.DataFrame:
+        """Each class's false positives from the confidence up, by kind, and its misses."""
+        return errors.by_class(self.at_threshold, self.error_kinds, self.conf)
+
+    def labels_to_check(self) -> pd.DataFrame:
+        """Detections from the confidence up with no object near, most confident first. A label may be missing there."""
+        rows = self.examples.lone_detections()
+        box = dict(zip(("left", "top", "width", "height"), self.run.detections.boxes[rows].T, strict=True))
+        return pd.DataFrame(self._described(rows) | box)
+
     def overlaps(self) -> pd.DataFrame:
         """Each true positive from the confidence up, with its overlap; for boxes, by all five measures."""
         run, outcome = self.run, self.at_threshold.assignment
         rows = np.flatnonzero(self.at_threshold.above(self.conf)[0])
-        table = {
-            "image": np.array(run.images.names, object)[run.detections.image[rows]],
-            "class": np.array(run.classes.names, object)[run.detections.label[rows]],
-            "score": run.detections.scores[rows],
-        }
+        table = self._described(rows)
         if TASKS[run.task].only_boxes:
             boxes = [
                 torch.from_numpy(to_corners(each))
@@ -148,6 +161,14 @@ class Diagnostics:
             table |= {name: measure(*boxes).numpy() for name, measure in MEASURES.items()}
         table[TASKS[run.task].measure] = outcome.overlap[rows]
         return pd.DataFrame(table)
+
+    def _described(self, rows: Ints) -> dict[str, np.ndarray]:
+        run = self.run
+        return {
+            "image": np.array(run.images.names, object)[run.detections.image[rows]],
+            "class": np.array(run.classes.names, object)[run.detections.label[rows]],
+            "score": run.detections.scores[rows],
+        }
 
     def reading(self) -> list[str]:
         """The run in a few plain sentences, each with its evidence."""

@@ -44,6 +44,8 @@ class Difference:
 
     @property
     def verdict(self) -> str:
+        if self.interval is None:
+            return f"too few images hold objects to test {self.b} against {self.a}"
         if not self.distinguishable:
             return f"{self.b} is not distinguishable from {self.a}"
         if self.counts_seeds:

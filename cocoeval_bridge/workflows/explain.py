@@ -9,6 +9,7 @@ from cocoeval_bridge.core.findings import refusal
 from cocoeval_bridge.core.options import Options
 from cocoeval_bridge.core.progress import Progress, silent
 from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.core.shown import Shown
 from cocoeval_bridge.core.summary import Stats
 from cocoeval_bridge.engine.conventions.ultralytics import DEFAULT_INPUT_SIZE, ULTRALYTICS
 from cocoeval_bridge.explain.attempts import PLAIN_PYCOCOTOOLS, has_coarse_masks, tools_for
@@ -30,7 +31,7 @@ OTHER_CAUSES = (
 
 
 @dataclass(frozen=True)
-class Explanation:
+class Explanation(Shown):
     """claimed + remainder = start, and start + the steps = official."""
 
     verification: Verification

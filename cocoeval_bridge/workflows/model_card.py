@@ -53,6 +53,15 @@ def card_beside(run: Run) -> ModelCard | None:
     return text.decode(ModelCard, "`val` writes this file.") if is_ours else None
 
 
+def completed(measured: ModelCard | None, given: ModelCard | None) -> ModelCard | None:
+    """What a CSV gives, and for the rest what `val` measured. A given latency was not got on the measured device."""
+    if not (measured and given):
+        return given or measured
+    own = {name: value for name in (*NUMBERS, "device") if (value := getattr(given, name)) is not None}
+    of_latency = dict.fromkeys(("latency_std_ms", "device", "batch") if given.latency_ms else ())
+    return msgspec.structs.replace(measured, **(of_latency | own))
+
+
 def costs_of(names: Collection[str], path: Path) -> dict[str, ModelCard]:
     """The cards that a CSV has for these models."""
     cards = {name: card for name, card in _read_costs(path).items() if name in names}

@@ -76,7 +76,7 @@ def score(run: Run, options: Options) -> Result:
     from cocoeval_bridge.engine.evaluate import evaluate
 
     result = evaluate(run, *rules(options, run.task, run.benchmark), options["device"])
-    return replace(result, list_findings=partial(_all_findings, run, result, options))
+    return replace(result, run=run, list_findings=partial(_all_findings, run, result, options))
 
 
 def tried_by(

@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from cocoeval_bridge.analysis.uncertainty import Spread, spread_of
-from cocoeval_bridge.core.findings import Finding, listed
+from cocoeval_bridge.core.findings import Finding, counted
 from cocoeval_bridge.core.progress import Progress
+from cocoeval_bridge.core.shown import Shown
 from cocoeval_bridge.core.summary import Stats
 from cocoeval_bridge.workflows.differences import Difference, Side, difference
 from cocoeval_bridge.workflows.model_card import COSTS, ModelCard
@@ -31,10 +32,10 @@ class Design(msgspec.Struct, frozen=True):
     replicates: int
     seed: int
 
-    def metric(self, summary: Sequence[str]) -> str:
+    def metric(self, summary: Stats) -> str:
         """What the methods are compared by: the benchmark's main number, unless only others are shown."""
-        shown = [each for each in self.columns if each in summary]
-        return shown[0] if shown and summary[0] not in shown else summary[0]
+        main, shown = next(iter(summary)), [each for each in self.columns if summary.get(each) is not None]
+        return shown[0] if shown and main not in shown else main
 
 
 class Entry(NamedTuple):
@@ -61,7 +62,7 @@ def make_entry(
     dataset: str, method: str, verification: Verification, card: ModelCard | None, design: Design, progress: Progress
 ) -> Entry:
     run, engine = verification.run, verification.engine
-    metric = design.metric(list(engine.stats))
+    metric = design.metric(engine.stats)
     spread = spread_of(metric, run, engine, design.replicates, design.seed, partial(progress, "intervals"))
     # The matches have served, and those of dozens of runs would fill the memory.
     light = replace(verification, engine=replace(engine, matches=None, list_findings=tuple))
@@ -69,7 +70,7 @@ def make_entry(
 
 
 @dataclass(frozen=True, repr=False)
-class Table:
+class Table(Shown):
     design: Design
     entries: Sequence[Entry]
     inputs: Sequence[Path | None] = ()  # the files that describe it
@@ -87,14 +88,15 @@ class Table:
         found = []
         for dataset, methods in self.groups.items():
             by_code: dict[str, list[tuple[str, Finding]]] = {}
-            for each in (each for runs in methods.values() for each in runs):
+            for each in (runs := [each for runs in methods.values() for each in runs]):
                 for finding in each.verification.findings:
                     by_code.setdefault(finding.code, []).append((each.method, finding))
             for (method, first), *others in by_code.values():
-                is_shared = sum(each == first for _, each in others) + 1 == sum(map(len, methods.values()))
-                names = listed(dict.fromkeys(name for name, each in others if each != first or not is_shared))
+                is_shared = [each for _, each in others] == [first] * (len(runs) - 1)
                 whose = dataset if is_shared else f"{method} on {dataset}"
-                likewise = f" Likewise in runs of {names}." * bool(names)
+                likewise = f" Likewise in {counted(len(others), 'other run')}; --json has each." * bool(
+                    others and not is_shared
+                )
                 found.append(replace(first, message=f"{whose}: {first.message}{likewise}"))
         return found
 
@@ -110,11 +112,28 @@ class Table:
         return next(iter(self.groups[dataset].values()))[0].verification
 
     def metric(self, dataset: str) -> str:
-        return self.design.metric(list(self.first(dataset).official.stats))
+        return self.design.metric(self.first(dataset).official.stats)
 
     @cached_property
     def rows(self) -> list[Row]:
-        return [_row(runs, self.design.columns) for methods in self.groups.values() for runs in methods.values()]
+        """The number that the methods are compared by is always a column."""
+        columns = self.design.columns
+        return [
+            _row(runs, columns if self.metric(dataset) in columns else [self.metric(dataset), *columns])
+            for dataset, methods in self.groups.items()
+            for runs in methods.values()
+        ]
+
+    def gaps(self) -> list[str]:
+        """What a reader would take to be there: the baseline on every data set, and as many runs of each method."""
+        baseline, most = self.design.baseline, max(row.runs for row in self.rows)
+        gaps = [
+            f"{baseline} was not run on {name}, so nothing is compared there."
+            for name, methods in self.groups.items()
+            if baseline not in methods
+        ]
+        fewer = [f"{row.method} on {row.dataset} has {row.runs}" for row in self.rows if row.runs < most]
+        return gaps + [f"Not all have {most} runs: {'; '.join(fewer)}."] * bool(fewer)
 
     @cached_property
     def differences(self) -> dict[str, list[Difference]]:

@@ -5,7 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from cocoeval_bridge.benchmarks import statistics
+from cocoeval_bridge.core.digests import digest
 from cocoeval_bridge.core.findings import Finding, Findings, InputError, listed, refusal
 from cocoeval_bridge.core.options import Options, Reference, checked, part
 from cocoeval_bridge.core.progress import Progress, silent
@@ -14,8 +17,7 @@ from cocoeval_bridge.explain.claims import usual_spelling
 from cocoeval_bridge.formats.paper import Inputs, Paper, read_paper
 from cocoeval_bridge.workflows.differences import have_same_truth
 from cocoeval_bridge.workflows.load import load_runs
-from cocoeval_bridge.workflows.model_card import COSTS, SPELLINGS, ModelCard, card_beside, costs_of
-from cocoeval_bridge.workflows.record import describe
+from cocoeval_bridge.workflows.model_card import COSTS, SPELLINGS, ModelCard, card_beside, completed, costs_of
 from cocoeval_bridge.workflows.score import refuse_unused, rules
 from cocoeval_bridge.workflows.table import PER_CLASS, Design, Table, make_entry
 from cocoeval_bridge.workflows.verify import verify
@@ -56,7 +58,7 @@ def tabulate(path: Path, options: Options, progress: Progress = silent) -> Table
     with findings.collecting():
         cards = costs_of(paper.methods, paper.costs) if paper.costs else {}
     loaded = [
-        each._replace(card=cards.get(each.method, each.card))
+        each._replace(card=completed(each.card, cards.get(each.method)))
         for each in _load_all(paper, path, options, findings, progress)
     ]
     _check_comparable(loaded, findings)
@@ -106,13 +108,21 @@ def _load_all(paper: Paper, path: Path, options: Options, findings: Findings, pr
 
 def _check_comparable(loaded: Sequence[_Loaded], findings: Findings) -> None:
     firsts: dict[str, _Loaded] = {}
+    seeds: dict[tuple[str, str], _Loaded] = {}
     seen: dict[tuple[str, str, str], _Loaded] = {}
     for each in loaded:
         first = firsts.setdefault(each.dataset, each)
         if not have_same_truth(first.run, each.run):
             message = "are not on the same images, labels and task. Give the data set a `split` and a `task`."
             findings.add("wrong-split", f"{each.title} and {first.title} {message}")
-        content = describe(each.run, each.run.detections, None).sha256
+        size, usual = (card and card.input_size for card in (each.card, seeds.setdefault(each[:2], each).card))
+        if size and usual and size != usual:
+            message = f"has the input size {size}, and another of its runs {usual}. Make them two methods."
+            findings.add("bad-option", f"{each.title} {message}")
+        found = each.run.detections
+        content = digest(
+            np.sort(np.column_stack([found.scores, found.boxes, found.label]), axis=0).tobytes()
+        )  # in any order
         if (twin := seen.setdefault((each.dataset, each.method, content), each)) is not each:
             message = "hold the same detections, so they are not two seeds, and would make the spread look small."
             findings.add("bad-option", f"{each.title} and {twin.title} {message} List one of them.")
@@ -140,5 +150,7 @@ def _columns(written: Sequence[str], loaded: Sequence[_Loaded], findings: Findin
             if column in COSTS and not any(getattr(each.card, column, None) for each in loaded):
                 remedy = "`val --out` records it, or name a CSV under `costs`."
                 raise refusal("bad-option", f"No run's {column} is known. {remedy}")
+            if column == "parameters" and any(0 < (each.card.parameters or 0) < 1000 for each in loaded if each.card):
+                raise refusal("bad-option", "The parameters seem to be in millions. Give their count, as 3.2e6.")
             columns.append(column)
     return list(dict.fromkeys(columns))

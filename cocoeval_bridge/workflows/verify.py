@@ -22,6 +22,7 @@ from cocoeval_bridge.core.options import Function, Options, checked, declared, r
 from cocoeval_bridge.core.progress import Progress, TaskProgress, silent
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Run
+from cocoeval_bridge.core.shown import Shown
 from cocoeval_bridge.core.summary import OPERATING_POINT, Statistic, Stats
 from cocoeval_bridge.diff.cells import Diff, compare_ap, compare_arrays
 from cocoeval_bridge.explain.attempts import tools_for
@@ -52,7 +53,7 @@ TRIAL_IMAGES = 5
 
 
 @dataclass(frozen=True, repr=False)
-class Verification:
+class Verification(Shown):
     run: Run
     options: Options
     official: Result

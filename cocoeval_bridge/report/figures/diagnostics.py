@@ -71,7 +71,7 @@ def confidence_curves(diagnostics: Diagnostics) -> Figure:
         legend(
             figure,
             [*handles, marker],
-            ["all classes pooled", *names, f"confidence {diagnostics.conf:.3g}"],
+            ["all classes pooled", *names, f"confidence {diagnostics.conf}"],
             loc="outside right upper",
         )
     return figure
@@ -108,7 +108,7 @@ def confusion(diagnostics: Diagnostics, normalise: bool = False) -> Figure:
         axes.set_xticks(range(len(rows)), names, rotation=90)
         axes.set_yticks(range(len(rows)), names)
         title = "Percent of each true class" if normalise else "Counts"
-        axes.set(xlabel="true", ylabel="predicted", title=f"{title}, confidence {diagnostics.conf:.3g}{scope}")
+        axes.set(xlabel="true", ylabel="predicted", title=f"{title}, confidence {diagnostics.conf}{scope}")
     return figure
 
 
@@ -132,7 +132,8 @@ def overlap_distribution(diagnostics: Diagnostics) -> Figure:
         bins = np.linspace(min(np.floor(table.to_numpy().min(initial=1) * 10) / 10, diagnostics.iou, 0.9), 1, 31)
         for index, (name, values) in enumerate(table.items()):
             style = {"fill": True, "color": FAINT} if index == 0 else series_style(index - 1)
-            axes.stairs(np.histogram(values, bins)[0], bins, label=f"{name}, median {values.median():.3f}", **style)
+            median = f", median {values.median():.3f}" if len(values) else ""
+            axes.stairs(np.histogram(values, bins)[0], bins, label=f"{name}{median}", **style)
         axes.set(title=f"Overlap of {len(table):,} true positives", xlabel="overlap", ylabel="matches")
         axes.legend(loc="upper left")
     return figure

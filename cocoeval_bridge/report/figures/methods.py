@@ -55,7 +55,8 @@ def against_gflops(subject: Comparison | Table, dataset: str | None = None) -> F
     known = [(index, each) for index, each in enumerate(methods) if any(card and card.gflops for card in each.cards)]
     if not known:
         raise ValueError("No model's GFLOPs are known: run `val`, or give the costs in a CSV")
-    names, metric = [label(each.name) for _, each in known], methods[0].results[0].main_name
+    names, first = [label(each.name) for _, each in known], methods[0].results[0]
+    metric = subject.design.metric(first.stats) if isinstance(subject, Table) else first.main_name
     with new_figure(WIDTH, HEIGHT + LEGEND_LINE * len(names), [*names, title]) as figure:
         axes, handles = figure.subplots(), []
         for index, each in known:

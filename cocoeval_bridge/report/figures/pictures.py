@@ -1,5 +1,6 @@
 """Boxes, masks and keypoints drawn where they lie."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,19 +8,20 @@ from typing import Any
 import numpy as np
 import torch
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import Polygon, Rectangle
+from matplotlib.patches import Rectangle
 from matplotlib.patheffects import withStroke
-from PIL import Image, ImageOps
+from PIL import Image
 
-from cocoeval_bridge.analysis.errors import POORLY_PLACED
+from cocoeval_bridge.analysis import examples
+from cocoeval_bridge.analysis.examples import Example
 from cocoeval_bridge.analysis.overlap import MEASURES
 from cocoeval_bridge.audit.witness import Witness
 from cocoeval_bridge.core.boxes import from_corners
-from cocoeval_bridge.core.file_names import base_name, on_disk
+from cocoeval_bridge.core.file_names import base_name
 from cocoeval_bridge.core.ragged import Floats
-from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.diff.cells import distinguishable
 from cocoeval_bridge.loading.image_join import NameIndex
 from cocoeval_bridge.report.figures.canvas import (
@@ -34,37 +36,28 @@ from cocoeval_bridge.report.figures.canvas import (
     legend,
     new_figure,
 )
+from cocoeval_bridge.report.photos import canvas_size, open_picture
 from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.workflows.diagnose import Diagnostics
 
-KINDS: dict[str, tuple[str, Any]] = {
-    "true positive": (SKY, "-"),
-    "false positive": (VERMILION, "-."),
-    "poorly placed": ("white", ":"),
-    "missed": (YELLOW, "--"),
+STYLES: dict[str, tuple[str, Any]] = {
+    examples.HIT: (SKY, "-"),
+    examples.FALSE: (VERMILION, "-."),
+    examples.WRONG_CLASS: ("#FF5CE1", (0, (1, 1))),
+    examples.POORLY_PLACED: ("#FFFFFF", ":"),
+    examples.MISSED: (YELLOW, "--"),
 }
 OUTLINED = [withStroke(linewidth=2.4, foreground="black", alpha=0.6)]  # shows on any picture
-LONGEST_SIDE = 900
 MOST_LABELS = 25
 MOST_SHAPES = 300
 MOST_PANELS = 6
-PICTURE_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "JPEG2000")
 
 
-def open_picture(run: Run, row: int, folder: Path | None) -> Image.Image | None:
-    """The image upright and reduced, or None. A file name in the labels cannot lead out of the folder."""
-    folder, name = folder or run.images.folder, run.images.names[row]
-    inside = [each for each in (name, base_name(name)) if not Path(each).anchor and ".." not in each.split("/")]
-    for each in inside if folder else ():
-        try:
-            if not (path := on_disk(Path(folder or ""), each)).is_file():
-                continue
-            with Image.open(path, formats=PICTURE_FORMATS) as picture:
-                picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-                return ImageOps.exif_transpose(picture).convert("RGB")
-        except (OSError, ValueError, SyntaxError, ImportError, Image.DecompressionBombError):
-            continue
-    return None
+def legend_lines(shown: Sequence[Example]) -> dict[str, str]:
+    """By outcome. The count of false positives holds their kinds too, so that it is the tables' FP."""
+    counts = Counter(each.outcome for each in shown)
+    counts[examples.FALSE] = sum(each.is_false for each in shown)
+    return {each: f"{'of them ' * (each in examples.FALSE_KINDS.values())}{counts[each]} {each}" for each in STYLES}
 
 
 def overlay(diagnostics: Diagnostics, image: int | str, images: str | Path | None = None) -> Figure:
@@ -73,53 +66,44 @@ def overlay(diagnostics: Diagnostics, image: int | str, images: str | Path | Non
     rows = [image] if isinstance(image, int) else NameIndex(run.images.names).find(image)
     if len(rows) != 1:
         raise ValueError(f"{image!r} is not exactly one image of the run")
-    row, (hits, false, missed) = rows[0], diagnostics.at_threshold.above(diagnostics.conf)
-    misplaced = diagnostics.error_kinds.kind == POORLY_PLACED
-    layers = zip(
-        KINDS, [run.detections] * 3 + [run.objects], (hits, false & ~misplaced, false & misplaced, missed), strict=True
-    )
-    chosen = [(kind, shapes, np.flatnonzero(mask & (shapes.image == row))) for kind, shapes, mask in layers]
-    reach = np.concatenate([shapes.boxes[own, :2] + shapes.boxes[own, 2:] for _, shapes, own in chosen]).max(
-        axis=0, initial=1
-    )
-    width, height = run.images.sizes[row] if run.images.sizes[row].all() else reach
-    size = int(width), int(height)
+    row = rows[0]
+    shown = [each for each in diagnostics.examples.on_image(row) if each.outcome in STYLES]
+    width, height = size = canvas_size(run, row)
     picture = open_picture(run, row, Path(images) if images else None)
 
     title = label(base_name(run.images.names[row])) + ("" if picture else " (picture not found)")
-    names = {key: label(run.classes.names[key]) for _, shapes, own in chosen for key in shapes.label[own].tolist()}
-    with new_figure(6, 0.7 + float(np.clip(6 * height / width, 2, 6)), [title, *names.values()]) as figure:
+    wrong = [each for each in shown if each.outcome != examples.HIT]
+    named = [(each, label(str(each))) for each in wrong] if len(wrong) <= MOST_LABELS else []
+    with new_figure(6, 0.9 + float(np.clip(6 * height / width, 2, 6)), [title, *(text for _, text in named)]) as figure:
         axes = figure.subplots()
         axes.imshow(np.asarray(picture or Image.new("RGB", (1, 1), "#606060")), extent=(0, width, height, 0))
-        labelled = sum(len(own) for kind, _, own in chosen if kind != "true positive") <= MOST_LABELS
-        for kind, shapes, own in chosen:
-            texts = [names[key] for key in shapes.label[own].tolist()] if labelled and kind != "true positive" else []
-            _draw_outlines(axes, TASKS[run.task].outlines(shapes, own[:MOST_SHAPES]), texts, *KINDS[kind])
-            TASKS[run.task].draw(axes, shapes, own[:MOST_SHAPES], KINDS[kind][0], size, max(size) // LONGEST_SIDE + 1)
+        for outcome in dict.fromkeys(each.outcome for each in shown):
+            own, (colour, style) = [each for each in shown if each.outcome == outcome][:MOST_SHAPES], STYLES[outcome]
+            frames = TASKS[run.task].outlines(own[0].shapes, np.array([each.row for each in own]))
+            line: dict[str, Any] = {"edgecolors": colour, "linestyles": [style], "path_effects": OUTLINED}
+            axes.add_collection(PolyCollection(list(frames), facecolors="none", linewidths=1.4, **line), autolim=False)
+            _draw_strokes(
+                axes, [part for each in own for part in TASKS[run.task].strokes(each.shapes, each.row, size)], colour
+            )
+        for each, text in named:  # a miss is named at its bottom, so that a detection on it does not hide that
+            left, top, _, tall = each.shapes.boxes[each.row].clip(min=0)
+            at = (top + tall, "bottom") if each.outcome == examples.MISSED else (top, "top")
+            background = {"facecolor": STYLES[each.outcome][0], "edgecolor": "none", "pad": 0.8, "alpha": 0.85}
+            axes.text(left, at[0], text, fontsize=6, va=at[1], bbox=background, clip_on=True, in_layout=False)
         axes.set(xlim=(0, width), ylim=(height, 0), title=title)
         axes.set_axis_off()
-        handles = [Line2D([], [], color=colour, linestyle=style, linewidth=2) for colour, style in KINDS.values()]
-        legend(
-            figure,
-            handles,
-            [f"{len(own)} {kind}" for kind, _, own in chosen],
-            loc="outside lower center",
-            ncols=4,
-            frameon=True,
-            facecolor="#404040",
-            labelcolor="white",
-        )
+        handles = [Line2D([], [], color=colour, linestyle=style, linewidth=2) for colour, style in STYLES.values()]
+        dark = {"frameon": True, "facecolor": "#404040", "labelcolor": "white"}
+        legend(figure, handles, list(legend_lines(shown).values()), loc="outside lower center", ncols=3, **dark)
     return figure
 
 
-def _draw_outlines(axes: Axes, outlines: Floats, texts: Sequence[str], colour: str, style: str) -> None:
-    for corners in outlines:
-        line = {"edgecolor": colour, "linestyle": style, "linewidth": 1.4, "path_effects": OUTLINED}
-        axes.add_patch(Polygon(corners, fill=False, in_layout=False, **line))  # type: ignore[arg-type]
-    for corners, text in zip(outlines, texts, strict=False):
-        background = {"facecolor": colour, "edgecolor": "none", "pad": 0.8, "alpha": 0.85}
-        x, y = corners[corners.sum(axis=1).argmin()].clip(min=0)
-        axes.text(x, y, text, fontsize=6, va="top", bbox=background, clip_on=True, in_layout=False)
+def _draw_strokes(axes: Axes, strokes: Sequence[Floats], colour: str) -> None:
+    if lines := [each for each in strokes if len(each) > 1]:
+        axes.add_collection(LineCollection(lines, colors=colour, linewidths=1))
+    if dots := [each[0] for each in strokes if len(each) == 1]:
+        x, y = np.transpose(dots)
+        axes.scatter(x, y, s=9, color=colour, edgecolors="black", linewidths=0.3, zorder=3)
 
 
 def _rectangle(axes: Axes, box: Floats, **style: Any) -> Rectangle:
@@ -163,7 +147,7 @@ def witness(found: Witness) -> Figure:
     with new_figure(max(6.5, 3.5 * count), 3.8, [*names, *titles]) as figure:
         for image, axes in enumerate(figure.subplots(1, count, squeeze=False)[0]):
             for shapes, colour, style in ((run.objects, BLUE, "-"), (run.detections, ORANGE, "--")):
-                for place, row in enumerate(np.flatnonzero(shapes.image == image)):
+                for place, row in enumerate(np.flatnonzero(shapes.image == image).tolist()):
                     box, is_object = shapes.boxes[row], shapes is run.objects
                     crowd = is_object and run.objects.crowd[row]
                     _rectangle(
@@ -178,8 +162,7 @@ def witness(found: Witness) -> Figure:
                     text = names[shapes.label[row]] + (
                         " crowd" * bool(crowd) if is_object else f", score {run.detections.scores[row]:g}"
                     )
-                    if not TASKS[run.task].only_boxes:
-                        TASKS[run.task].draw(axes, shapes, np.array([row]), colour, tuple(run.images.sizes[image]), 1)
+                    _draw_strokes(axes, TASKS[run.task].strokes(shapes, row, canvas_size(run, image)), colour)
                     corner, line = (box[0], box[1] + box[3] * (not is_object)), 10 * (place % 3)
                     if place < MOST_PANELS:
                         axes.annotate(
