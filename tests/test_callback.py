@@ -202,7 +202,7 @@ def test_a_copy_of_the_model_reports_to_the_original(trained):
 
 # A rank's final validation as the trainer runs it. Ultralytics gives each rank a GPU, so that alone is replaced.
 RANK_SCRIPT = """
-import pickle, sys, torch
+import os, pickle, sys, torch
 from pathlib import Path
 from types import SimpleNamespace
 import ultralytics.engine.validator as base
@@ -225,7 +225,9 @@ validator.dataloader = build_dataloader(data_set, 8, 0, shuffle=False, rank=RANK
 stats = validator(model=job["weights"])
 if RANK == 0:
     print("printed", repr(float(stats["metrics/mAP50-95(B)"])))
-torch.distributed.destroy_process_group()
+barrier()
+sys.stdout.flush()
+os._exit(0)  # gloo's threads sometimes abort a process that shuts down before the other rank
 """
 
 

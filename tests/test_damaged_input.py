@@ -146,6 +146,10 @@ def test_odd_values_are_refused_or_both_scorers_agree(task, data, value, remove)
         run = cb.load(*pair, task=task)
     except cb.InputError as error:
         assert str(error)
+        return
+    if cb.score(run).main is None:
+        with pytest.raises(cb.InputError, match="nothing to find"):
+            cb.verify(run, cache=False)
     else:
         cb.verify(run, cache=False).assert_agrees()
 

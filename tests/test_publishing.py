@@ -158,7 +158,7 @@ def test_tables_keep_names_as_text_and_latex_compiles(shapes, tmp_path, missing)
         ("APx=1", 2),
         ("AP=high", 2),
         ("AP>=48", 0),
-        ("AP >= 0.48, AP50<80", 0),
+        ("AP >= 0.48, AP50<0.8", 0),
         ("AP>=49", 1),  # it rounds to 49, but a bound is on the number itself
         ("AP<=48.6", 1),
         ("AP=>48", 2),

@@ -148,7 +148,7 @@ def test_the_view_of_a_class_and_the_pictures(shapes, opened, tmp_path):
     figure.get_by_label("names and scores").check()
     assert figure.locator("text:visible").count() == int(hits) + int(false) + int(missed)
     figure.get_by_label("false positive").uncheck()
-    assert figure.locator('[data-outcome="false positive"]:visible').count() == 0 < int(false)
+    assert figure.locator("text:visible").count() == int(hits) + int(missed) and int(false)
     figure.locator("svg").click()
     assert page.locator("dialog svg").bounding_box()["width"] > 2 * figure.locator("svg").bounding_box()["width"]
 
@@ -173,6 +173,19 @@ def test_a_threshold_as_it_is_shown_gives_the_numbers_beside_it(wanted, report, 
         hits, false, missed = (counts.sum() if name == "all classes" else counts.loc[name])[["TP", "FP", "FN"]]
         assert (hits / (hits + false), hits / (hits + missed)) == (row.P, row.R)
         assert wanted or f'<td class="n">{row.conf}</td>' in (report / "report.html").read_text("utf-8")
+
+
+def test_a_bad_pose_on_a_labelled_person_is_no_label_to_check():
+    truth, results = workload(classes=1, task="keypoints")
+    for each in results:  # the same points in another order: the box stays, and OKS is lost
+        each["keypoints"] = each["keypoints"][24:] + each["keypoints"][:24]
+    diagnostics = cb.diagnose(cb.load(truth, results, task="keypoints"), conf=0.3)
+    assert len(diagnostics.labels_to_check()) < diagnostics.errors_by_class()["background"].sum() / 3
+
+
+def test_classes_that_share_a_name_are_told_apart(shapes):
+    shapes.write("data.yaml", "val: images/val\nnames: [a, b, a]")
+    assert list(cb.diagnose(cb.load(*shapes.pair)).ap_by_threshold().index) == ["a (0)", "b", "a (2)"]
 
 
 def test_one_threshold_is_never_called_ten(shapes, tmp_path):

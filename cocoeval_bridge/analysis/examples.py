@@ -4,10 +4,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from cocoeval_bridge.analysis import errors
 from cocoeval_bridge.analysis.at_threshold import AtThreshold
-from cocoeval_bridge.core.ragged import Ints, rows_by_key
+from cocoeval_bridge.analysis.overlap import iou
+from cocoeval_bridge.core.boxes import box_area, to_corners
+from cocoeval_bridge.core.ragged import Bools, Ints, rows_by_key
 from cocoeval_bridge.core.run import Shapes
 
 HIT, FALSE, WRONG_CLASS, POORLY_PLACED = "true positive", "false positive", "wrong class", "poorly placed"
@@ -22,7 +25,7 @@ class Example(NamedTuple):
     name: str  # of its class
     score: float | None = None
     true_name: str | None = None  # under a detection of the wrong class
-    is_lone: bool = False  # a false positive with no object near
+    remark: str = ""  # more on a false positive
 
     @property
     def image(self) -> int:
@@ -57,11 +60,28 @@ class Examples:
 
     def lone_detections(self) -> Ints:
         """The rows from the confidence up with no object near, most confident first. Their labels may be missing."""
-        rows = np.flatnonzero(self._false & (self._kinds.kind == errors.BACKGROUND))
+        rows = np.flatnonzero(self._is_lone)
         return rows[np.argsort(-self._run.detections.scores[rows], kind="stable")]
 
     def labels_to_check(self, count: int) -> list[Example]:
         return list(map(self._detection, self.lone_detections()[:count].tolist()))
+
+    @cached_property
+    def _is_lone(self) -> Bools:
+        """By the boxes, since a bad mask or pose overlaps nothing though it lies on an object."""
+        found, objects = self._run.detections, self._run.objects
+        is_lone = self._false & (self._kinds.kind == errors.BACKGROUND)
+        for own, others in zip(
+            _grouped(np.flatnonzero(is_lone), found.image, len(self._run.images)), self._by_image[0], strict=True
+        ):
+            if len(own) and len(others):
+                boxes = found.boxes[own], objects.boxes[others]
+                first, second = (torch.from_numpy(to_corners(each)) for each in boxes)
+                overlap, (area, other_area) = iou(first[:, None], second[None]).numpy(), map(box_area, boxes)
+                shared = overlap * (area[:, None] + other_area) / (1 + overlap)
+                is_part = (shared > area[:, None] / 2) & (found.label[own, None] == objects.label[others])
+                is_lone[own] = ~((overlap > errors.BACKGROUND_IOU) | is_part).any(axis=1)
+        return is_lone
 
     @cached_property
     def _by_image(self) -> tuple[list[Ints], list[Ints]]:
@@ -89,8 +109,14 @@ class Examples:
         found, names, kind = self._run.detections, self._run.classes.names, self._kinds.kind[row]
         outcome = HIT if self._at.assignment.true_positive[row] else FALSE_KINDS.get(kind, FALSE)
         true_name = names[self._run.objects.label[self._kinds.foreign[row]]] if outcome == WRONG_CLASS else None
-        is_lone = bool(self._false[row] and kind == errors.BACKGROUND)
-        return Example(found, row, outcome, names[found.label[row]], float(found.scores[row]), true_name, is_lone)
+        remarks = {
+            "no object near": self._is_lone[row],
+            "a duplicate": kind == errors.DUPLICATE,
+            "near an object of another class": kind == errors.BOTH,
+            "below the confidence": outcome != HIT and not self._false[row],
+        }
+        remark = "; ".join(text for text, applies in remarks.items() if applies)
+        return Example(found, row, outcome, names[found.label[row]], float(found.scores[row]), true_name, remark)
 
 
 def _grouped(rows: Ints, keys: Ints, count: int) -> list[Ints]:

@@ -91,7 +91,8 @@ def difference_interval(a: Sequence[Spread], b: Sequence[Spread], comparisons: i
     The variance is the images' plus the seeds'. A few seeds tell theirs poorly, so the quantile is Student's, with
     Welch's degrees of freedom. The risk is shared among all `comparisons` (Bonferroni).
     """
-    from scipy.special import stdtrit
+    with warnings_ignored():  # importing it adds a warning filter
+        from scipy.special import stdtrit
 
     before, after = (np.mean([np.r_[each.estimate, each.replicates] for each in side], axis=0) for side in (a, b))
     paired = Spread(after[0] - before[0], (after - before)[1:])

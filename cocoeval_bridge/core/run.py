@@ -1,5 +1,6 @@
 """A Run: the images, labelled objects and detections of one evaluation, as NumPy columns."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -62,6 +63,12 @@ class Classes:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+
+def told_apart(names: Sequence[str]) -> list[str]:
+    """A name that several classes have gets each one's index."""
+    counts = Counter(names)
+    return [name if counts[name] == 1 else f"{name} ({index})" for index, name in enumerate(names)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,11 +18,11 @@ from matplotlib.figure import Figure
 from cocoeval_bridge.analysis.reading import weakest_classes
 from cocoeval_bridge.core.boxes import to_corners
 from cocoeval_bridge.core.progress import Progress, silent
-from cocoeval_bridge.core.run import ALL_CLASSES
+from cocoeval_bridge.core.run import ALL_CLASSES, told_apart
 from cocoeval_bridge.report import bundles, explained, figures, wording
 from cocoeval_bridge.report.figures.canvas import image_bytes, in_both_formats
 from cocoeval_bridge.report.figures.scores import differing_cells
-from cocoeval_bridge.report.page_data import page_data
+from cocoeval_bridge.report.page_data import WEAKEST_SHOWN, page_data
 from cocoeval_bridge.report.tables import as_csv, flat
 from cocoeval_bridge.report.text import UNDEFINED, cell_text, printable
 from cocoeval_bridge.report.views import data_url
@@ -79,6 +79,7 @@ def report_files(
         wording=wording,
         explanation=explanation,
         explained=explained,
+        weakest_shown=WEAKEST_SHOWN,
         all_classes=ALL_CLASSES,
         measure=TASKS[verification.run.task].measure,
         version=VERSION,
@@ -173,11 +174,9 @@ def _heat_rows(verification: Verification) -> list[tuple[str, list[tuple[float, 
     ap, marked = verification.official.ap[..., 0, -1].T, differing_cells(verification)
     rows = np.flatnonzero(~np.isnan(ap[:, 0]) | marked.any(axis=1))
     rows = rows[np.argsort(~marked[rows].any(axis=1), kind="stable")][:MOST_ROWS]
+    names = told_apart(verification.official.classes)
     shade = np.rint(np.nan_to_num(ap) * SHADES).astype(int)
-    return [
-        (verification.official.classes[row], list(zip(ap[row], shade[row], marked[row], strict=True)))
-        for row in rows.tolist()
-    ]
+    return [(names[row], list(zip(ap[row], shade[row], marked[row], strict=True))) for row in rows.tolist()]
 
 
 def _asset(name: str) -> str:

@@ -3,7 +3,9 @@ const choice = document.getElementById("class-choice");
 
 function curve(chosen) {
   const line = (values, stroke, width) => {
-    const points = values.map((value, index) => `${(100 * index) / (values.length - 1)},${100 - value / 10}`);
+    // As steps: a sample holds at least up to the recall at which it was taken.
+    const x = (index) => (100 * Math.max(index, 0)) / (values.length - 1);
+    const points = values.map((value, index) => `${x(index - 1)},${100 - value / 10} ${x(index)},${100 - value / 10}`);
     return element("polyline", { points: points.join(" "), stroke, "stroke-width": width });
   };
   const text = (x, y, words, anchor = "middle") => element("text", { x, y, "text-anchor": anchor }, words);
@@ -38,6 +40,7 @@ function showClass() {
   fill("class-taken-for", bars(chosen.takenFor));
   fill("class-really-is", bars(chosen.reallyIs));
   fill("class-errors", bars(chosen.errors));
+  fill("class-all-errors", bars(chosen.allErrors));
   fill("class-false", chosen.false.map(picture));
   fill("class-missed", chosen.missed.map(picture));
 }

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cocoeval_bridge.analysis.examples import FOUND, IGNORED
+from cocoeval_bridge.analysis.examples import FALSE_KINDS, FOUND, IGNORED
+from cocoeval_bridge.analysis.reading import weakest_classes
 from cocoeval_bridge.report.figures.canvas import FAINT, GREEN
 from cocoeval_bridge.report.figures.pictures import STYLES
 from cocoeval_bridge.report.tables import LATEX, MARKDOWN_SPECIAL
@@ -18,6 +19,7 @@ MOST_CROPS = 640  # with pictures, in all class views together; each takes about
 MOST_CLASSES = 3000
 LABELS_TO_CHECK = 12
 MOST_CONFUSIONS = 6
+WEAKEST_SHOWN = 4
 
 
 def page_data(diagnostics: Diagnostics, tables: dict[str, pd.DataFrame], images: Path | None) -> dict[str, Any]:
@@ -29,6 +31,7 @@ def page_data(diagnostics: Diagnostics, tables: dict[str, pd.DataFrame], images:
         "images": [views.whole(row) for row in diagnostics.worst_image_rows()],
         "toCheck": [views.crop(each, True) for each in diagnostics.examples.labels_to_check(LABELS_TO_CHECK)],
         "colours": colours,
+        "falseKinds": list(FALSE_KINDS.values()),
         "latex": LATEX,
         "markdown": MARKDOWN_SPECIAL.pattern,
     }
@@ -40,6 +43,7 @@ def _classes(diagnostics: Diagnostics, tables: dict[str, pd.DataFrame], views: V
     """Those with objects, the worst first."""
     mean, examples = diagnostics.result.grid.mean_name, diagnostics.examples
     rows, errors = (tables[name].to_dict("records") for name in ("per_class", "errors_by_class"))
+    all_errors = diagnostics.errors_by_class(-np.inf).to_dict("records")
     labels = np.flatnonzero(diagnostics.at_threshold.to_find).tolist()
     cuts = dict(zip(labels, tables["thresholds"].iloc[1:].to_dict("records"), strict=True))
     curves = dict(zip(diagnostics.result.curves.labels.tolist(), tables["precision_recall"].to_numpy().T, strict=True))
@@ -47,18 +51,20 @@ def _classes(diagnostics: Diagnostics, tables: dict[str, pd.DataFrame], views: V
     count = int(np.clip(MOST_CROPS // 2 // max(len(labels), 1), 4, 12))
     # If not all can have pictures, the commonest classes and the worst share them.
     pictured = set(sorted(labels, key=lambda label: -rows[label]["objects"])[: MOST_CROPS // 4 // count])
+    on_first_screen = set(weakest_classes(tables["per_class"], mean)[0].index[:WEAKEST_SHOWN])
+    pictured |= {label for label in labels if diagnostics.run.classes.names[label] in on_first_screen}
     pictured |= set([label for label in labels if label not in pictured][: MOST_CROPS // 4 // count])
 
     matrix = tables["confusion"]
     counts, place = matrix.to_numpy(), {name: row for row, name in enumerate(matrix.index[:-1])}
-    is_whole = len(matrix) == len(rows) + 1  # else only the commonest classes have a place, by name
+    names = [*map(printable, matrix.index[:-1]), "background (no match)"]
 
     def confusions(label: int, by_row: np.ndarray) -> list[tuple[str, int]]:
-        own = label if is_whole else place.get(diagnostics.run.classes.names[label])
+        own = place.get(diagnostics.run.classes.names[label])
         others: list[int] = np.flatnonzero(by_row[own]).tolist() if own is not None else []
         commonest = sorted((each for each in others if each != own), key=lambda each: -by_row[own, each])
         shown = [each for rank, each in enumerate(commonest) if rank < MOST_CONFUSIONS or each == len(matrix) - 1]
-        return [(printable(str(matrix.index[each])), int(by_row[own, each])) for each in shown]
+        return [(names[each], int(by_row[own, each])) for each in shown]
 
     def described(label: int) -> dict[str, Any]:
         row, cut = rows[label], cuts[label]
@@ -73,6 +79,7 @@ def _classes(diagnostics: Diagnostics, tables: dict[str, pd.DataFrame], views: V
             "takenFor": confusions(label, counts.T),
             "reallyIs": confusions(label, counts),
             "errors": list(errors[label].items()),
+            "allErrors": list(all_errors[label].items()),
             "false": [views.crop(each, label in pictured) for each in examples.most_confident_false(label, count)],
             "missed": [views.crop(each, label in pictured) for each in examples.largest_missed(label, count)],
         }

@@ -56,7 +56,12 @@ function layers(view, figure) {
   const entries = outcomes.map((outcome) => {
     const entry = checkbox(view.legend?.[outcome] ?? outcome, !(view.legend && HIDDEN_AT_FIRST.includes(outcome)), (isOn) => {
       for (const group of figure.querySelectorAll(`[data-outcome="${outcome}"]`)) group.classList.toggle("off", !isOn);
+      for (const kind of outcome === "false positive" ? data.falseKinds : []) {
+        const box = figure.querySelector(`[data-layer="${kind}"] input`);
+        if (box && box.checked !== isOn) box.click();
+      }
     });
+    entry.dataset.layer = outcome;
     entry.style.color = data.colours[outcome];
     return entry;
   });
@@ -66,7 +71,7 @@ function layers(view, figure) {
 
 function caption(view) {
   const remarks = [
-    view.lone && "no object near",
+    view.remark,
     view.window && !view.picture && "picture not found",
     view.hidden && `${view.hidden} shapes are not drawn`,
   ];

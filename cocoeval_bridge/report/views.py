@@ -42,7 +42,7 @@ class Views:
 
     def crop(self, subject: Example, with_picture: bool) -> View:
         """Without its picture, a crop is only a line of text."""
-        caption = {"caption": printable(str(subject)), "outcome": subject.outcome, "lone": subject.is_lone}
+        caption = {"caption": printable(str(subject)), "outcome": subject.outcome, "remark": subject.remark}
         if not with_picture:
             return {"name": printable(self._run.images.names[subject.image]), **caption}
         box, size = subject.shapes.boxes[subject.row], canvas_size(self._run, subject.image)

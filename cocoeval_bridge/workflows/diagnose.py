@@ -17,7 +17,7 @@ from cocoeval_bridge.core.boxes import to_corners
 from cocoeval_bridge.core.findings import refusal
 from cocoeval_bridge.core.ragged import Ints
 from cocoeval_bridge.core.result import Result
-from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.core.run import Run, told_apart
 from cocoeval_bridge.core.shown import Shown
 from cocoeval_bridge.engine.evaluate import evaluate
 from cocoeval_bridge.tasks import TASKS
@@ -42,7 +42,8 @@ class Diagnostics(Shown):
             )
         assert result.matches is not None
         objects = replace(run.objects, crowd=run.objects.crowd & ~result.matches.required[0])  # some rules count them
-        run = replace(run, objects=objects)
+        run = replace(run, objects=objects, classes=replace(run.classes, names=told_apart(run.classes.names)))
+        result = replace(result, classes=run.classes.names)
         self.run, self.result, self.iou = run, result, iou
         self._conf, self._sizes = conf, sizes
         on_grid = result.grid.iou_index(iou) is not None
@@ -75,9 +76,9 @@ class Diagnostics(Shown):
 
     @cached_property
     def _confusion(self) -> pd.DataFrame:
-        run, matches = self.run, self.at_threshold.matches
-        if BENCHMARKS[run.benchmark].rules.caps_across_groups:  # what its filters drop is no mistake
-            run = run.take(np.flatnonzero(matches.counted[0]), np.sort(matches.ranked))
+        run = self.run
+        if BENCHMARKS[run.benchmark].rules.caps_across_groups:  # what its rules leave out is no mistake
+            run = run.take(np.flatnonzero(self.at_threshold.required), np.sort(self.at_threshold.scored))
         return confusion.confusion_matrix(run, self.conf, self.iou)
 
     @cached_property
@@ -138,9 +139,9 @@ class Diagnostics(Shown):
         """TIDE's six kinds of error, with their counts and the AP that each costs."""
         return self._error_costs.copy()
 
-    def errors_by_class(self) -> pd.DataFrame:
-        """Each class's false positives from the confidence up, by kind, and its misses."""
-        return errors.by_class(self.at_threshold, self.error_kinds, self.conf)
+    def errors_by_class(self, conf: float | None = None) -> pd.DataFrame:
+        """Each class's false positives from the confidence up, or from `conf`, by kind; and its misses."""
+        return errors.by_class(self.at_threshold, self.error_kinds, self.conf if conf is None else conf)
 
     def labels_to_check(self) -> pd.DataFrame:
         """Detections from the confidence up with no object near, most confident first. A label may be missing there."""

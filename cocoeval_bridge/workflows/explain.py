@@ -30,7 +30,7 @@ OTHER_CAUSES = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Explanation(Shown):
     """claimed + remainder = start, and start + the steps = official."""
 
@@ -45,6 +45,9 @@ class Explanation(Shown):
     is_named: bool = True  # the user said which tool it was
     has_other_shapes: bool = False  # the tool printed a number for masks or poses too
     is_measured: bool = False  # the first steps come from what a validator really scored
+
+    def __repr__(self) -> str:
+        return f"Explanation({self.convention}, {self.metric} from {self.start} to {self.official})"
 
     @property
     def convention(self) -> str:

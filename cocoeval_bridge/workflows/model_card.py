@@ -82,14 +82,14 @@ def _read_costs(path: Path) -> dict[str, ModelCard]:
     for line, row in body:
         cells = dict(zip(header, row, strict=False))
         try:
-            costs = {key: kind(cells[key]) for key, kind in NUMBERS.items() if cells.get(key)}
+            costs = {key: kind(float(cells[key])) for key, kind in NUMBERS.items() if cells.get(key)}
             if (
                 any(row[len(header) :])
                 or not all(0 < value < 1e18 for value in costs.values())
                 or cells["name"] in cards
             ):
                 raise ValueError
-        except (ValueError, KeyError):
+        except (ValueError, KeyError, OverflowError):
             message = (
                 "needs a name of its own and plain positive numbers with a decimal point, with no units or separators."
             )

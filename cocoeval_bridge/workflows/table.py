@@ -1,6 +1,5 @@
 """A paper's table: methods by data sets, each the mean of its training seeds."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -14,6 +13,7 @@ import pandas as pd
 from cocoeval_bridge.analysis.uncertainty import Spread, spread_of
 from cocoeval_bridge.core.findings import Finding, counted
 from cocoeval_bridge.core.progress import Progress
+from cocoeval_bridge.core.run import told_apart
 from cocoeval_bridge.core.shown import Shown
 from cocoeval_bridge.core.summary import Stats
 from cocoeval_bridge.workflows.differences import Difference, Side, difference
@@ -196,7 +196,6 @@ def _values(entry: Entry, columns: Sequence[str]) -> Iterable[tuple[str, float |
 def _by_class(
     number: str, rows: Sequence[tuple[str, Mapping[str, float | None]]]
 ) -> Iterable[tuple[str, float | None]]:
-    repeats = Counter(name for name, _ in rows)
-    for index, (name, numbers) in enumerate(rows):
+    for name, (_, numbers) in zip(told_apart([name for name, _ in rows]), rows, strict=True):
         if numbers[number] is not None:
-            yield f"{number} {name}" + f" ({index})" * (repeats[name] > 1 or name == "std"), numbers[number]
+            yield f"{number} {name}" + " (class)" * (name == "std"), numbers[number]  # `frame` has "AP std" already

@@ -120,9 +120,8 @@ def _check_comparable(loaded: Sequence[_Loaded], findings: Findings) -> None:
             message = f"has the input size {size}, and another of its runs {usual}. Make them two methods."
             findings.add("bad-option", f"{each.title} {message}")
         found = each.run.detections
-        content = digest(
-            np.sort(np.column_stack([found.scores, found.boxes, found.label]), axis=0).tobytes()
-        )  # in any order
+        rows = np.column_stack([found.image, found.scores, found.boxes, found.label])
+        content = digest(rows[np.lexsort(rows.T)].tobytes())  # in any order
         if (twin := seen.setdefault((each.dataset, each.method, content), each)) is not each:
             message = "hold the same detections, so they are not two seeds, and would make the spread look small."
             findings.add("bad-option", f"{each.title} and {twin.title} {message} List one of them.")

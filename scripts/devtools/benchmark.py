@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import io
+import json
 import os
 import sys
 import tempfile
@@ -275,6 +276,16 @@ def convert(_, seed):
         )
 
 
+def paper_of(given, folder):
+    truth, results, _, task, _, caps = map(str, given)
+    described = {
+        "datasets": {"set": {"gt": truth, "task": task, "max_dets": caps}},
+        "methods": {name: {"set": results} for name in ("one", "other")},
+    }
+    (path := Path(folder, "paper.yaml")).write_text(json.dumps(described))
+    return path
+
+
 def commands(names, seed):
     names = names or ("tiny", "coco")
     heading("Other commands, whole processes, with pycocotools' result cached", "command", *names)
@@ -298,6 +309,7 @@ def commands(names, seed):
             *(f"{Path(folder, name, 'report.html').stat().st_size / 1e6:.1f} MB" for name in names),
         )
         each_workload("`compare` of two", lambda name, given: (*PRODUCT, "compare", *given, given[1]))
+        each_workload("`table` of two methods", lambda name, given: (*PRODUCT, "table", paper_of(given, folder)))
         plugin = ("--cocoeval-gt", "--cocoeval-pred", "--cocoeval-task", "--cocoeval-max-dets")
         each_workload(
             "pytest plugin",

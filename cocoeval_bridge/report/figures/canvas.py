@@ -51,7 +51,8 @@ class _Figure(Figure):
 def new_figure(width: float, height: float, texts: Iterable[str] = ()) -> Iterator[Figure]:
     """A figure to draw on within the block, with fonts that cover `texts`."""
     families = dict.fromkeys([BASE_FONT, *filter(None, map(_family_with, sorted(set("".join(texts)))))])
-    with _DRAWING, matplotlib.rc_context(STYLE | {"font.family": list(families)}):
+    # matplotlib saves and restores the warning filters itself, which among threads is safe only within our block.
+    with _DRAWING, warnings_ignored(), matplotlib.rc_context(STYLE | {"font.family": list(families)}):
         yield _Figure(figsize=(width, height), layout="constrained")
 
 
