@@ -38,6 +38,8 @@ CategoryIds = Literal["zero-based", "one-based", "coco91", "as-written", "after-
 ImageIds = Literal["id", "name"]
 ScoreColumn = Literal["last", "second"]
 FormName = Literal["dicts", "rows", "files"]
+# Those that say how to read the predictions, and nothing about the labels.
+PREDICTION_OPTIONS = ("pred_names", "category_ids", "image_ids", "score_column", "box_format")
 ReferenceMode = Literal["sharded", "plain"]
 AnyPath = str | PathLike[str]
 Claims = str | Mapping[str, str | float] | Sequence[tuple[str, str]]

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from cocoeval_bridge.core.file_names import absolute
 from cocoeval_bridge.core.findings import Findings, listed, refusal
-from cocoeval_bridge.core.options import TabulatedSet, declared
+from cocoeval_bridge.core.options import PREDICTION_OPTIONS, TabulatedSet, declared
 from cocoeval_bridge.formats.syntax.yaml_text import read_yaml
 
 KEYS = ("datasets", "methods", "baseline", "columns", "costs", "digits")
-RUN_OPTIONS = ("pred_names", "category_ids", "image_ids", "score_column", "box_format", "accept")
+RUN_OPTIONS = (*PREDICTION_OPTIONS, "accept")
 MAX_RUNS = 1000
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from cocoeval_bridge.benchmarks import BENCHMARKS, adopted, benchmark_for
 from cocoeval_bridge.core.file_names import absolute
 from cocoeval_bridge.core.findings import Findings, InputError, by_weight, counted
-from cocoeval_bridge.core.options import Converting, Loading, Options, part
+from cocoeval_bridge.core.options import PREDICTION_OPTIONS, Converting, Loading, Options, part
 from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Detections, Images, Run, Source
 from cocoeval_bridge.formats.parsed import ParsedTruth, Predictions
 from cocoeval_bridge.formats.pixel_rows import PIXEL_ROWS
@@ -44,7 +44,6 @@ from cocoeval_bridge.loading.spoiled import check_not_spoiled
 from cocoeval_bridge.loading.truth import Truth, checked_truth
 from cocoeval_bridge.tasks import BOXES, ORIENTED, TASKS, task_of
 
-PREDICTION_OPTIONS = ("pred_names", "category_ids", "image_ids", "score_column", "box_format")
 ABOUT_CLASSES = ("ambiguous-category-map", "category-map", "class-order", "one-class-run")
 SAMPLE = 20_000  # detections that the classes are judged by
 Scorer = Callable[[Run], float | None]  # gives a run's AP; loading itself knows nothing of the engine

@@ -197,11 +197,7 @@ def of_table(table: "Table") -> Document:
         "verdict": "agree" if table.agrees else "disagree",
         **msgspec.to_builtins(table.design),
         "rows": msgspec.to_builtins(table.rows),
-        "differences": [
-            {"dataset": dataset, **_of_difference(each)}
-            for dataset, found in table.differences.items()
-            for each in found
-        ],
+        "differences": [{"dataset": dataset, **_of_difference(each)} for dataset, each in table.all_differences],
         "runs": runs,
         **of_findings(table.findings),
     }

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from cocoeval_bridge.core.findings import counted
 from cocoeval_bridge.report import wording
-from cocoeval_bridge.report.tables import as_csv, latex_text, markdown_text
+from cocoeval_bridge.report.tables import as_csv, latex_text, markdown_rows, markdown_text
 from cocoeval_bridge.report.text import UNDEFINED
 from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.workflows.differences import Difference
@@ -94,7 +94,7 @@ def as_markdown(table: Table) -> str:
             [":---"] + ["---:"] * len(block.columns),
         ]
         rows += [[markdown_text(name), *map(cell, cells)] for name, *cells in _by_row(block)]
-        parts.append("".join(f"| {' | '.join(row)} |\n" for row in rows))
+        parts.append(markdown_rows(rows))
     return "\n".join([*parts, markdown_text(caption(table)) + "\n"])
 
 
@@ -167,7 +167,7 @@ def caption(table: Table) -> str:
     parts = [f"Scores in percent, {seeds}. The best is in bold."]
     if any(row.std.get("latency_ms") for row in table.rows):
         parts.append("Latency is for one image; where it was measured once, its ± is over batches.")
-    changes = [each for found in table.differences.values() for each in found]
+    changes = [each for _, each in table.all_differences]
     parts += [f"{DELTA}: the change from {table.design.baseline}."] * bool(changes)
     if any(each.counts_seeds for each in changes):
         parts.append(f"{MARK}: its 95% interval, over seeds and images, excludes 0.")
@@ -202,7 +202,7 @@ def methods(table: Table, escaped: Callable[[str], str]) -> str:
                 (each.method, each.card) for runs in by_method.values() for each in runs
             )
         paragraphs.append(f"{dataset}: {' '.join(sentences)}")
-    if changes := [in_points(dataset, each) for dataset, found in table.differences.items() for each in found]:
+    if changes := [in_points(dataset, each) for dataset, each in table.all_differences]:
         paragraphs.append(
             f"The interval of each change from {table.design.baseline} adds the variance over images, from "
             f"{counted(table.design.replicates, 'random half sample')} shared by all runs, to the variance over runs, "

@@ -61,10 +61,15 @@ def latex_text(text: str) -> str:
     return "".join(LATEX.get(character, character) for character in printable(text))
 
 
+def markdown_rows(rows: list[list[str]]) -> str:
+    """The cells must be escaped already."""
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
 def as_markdown(table: pd.DataFrame, digits: int = 4) -> str:
     header, *rows = ([markdown_text(cell) for cell in row] for row in _cells(table, digits))
     rule = ["---:" if numeric else ":---" for numeric in _numeric(table)]
-    return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
+    return markdown_rows([header, rule, *rows])
 
 
 def as_latex(table: pd.DataFrame, digits: int = 3) -> str:

@@ -58,7 +58,7 @@ def show_table(screen: Screen, table: Table) -> None:
         cells = ([cell.plain() for cell in column] for column in block.columns.values())
         screen.table((block.dataset, *block.columns), zip(block.methods, *cells, strict=True))
     screen.lines(table.gaps())
-    changes = [(dataset, each) for dataset, found in table.differences.items() for each in found]
+    changes = table.all_differences
     screen.lines((paper_table.in_points(*each) for each in changes), "bold")
     screen.lines([OF_WEIGHTS] * any(not each.counts_seeds for _, each in changes))
     for each in table.entries:

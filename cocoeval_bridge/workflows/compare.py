@@ -123,8 +123,10 @@ def compare(
         spreads.append(spread_of(metric, run, verification.engine, count, options["seed"], report))
         models.append(Model(as_unicode(name), verification, spreads[-1].interval(), cards[name]))
     names = list(runs)
-    pairs = [pair for pair in combinations(range(len(names)), 2) if baseline is None]
-    pairs = pairs or [(names.index(baseline or ""), row) for row, name in enumerate(names) if name != baseline]
+    if baseline is None:
+        pairs = list(combinations(range(len(names)), 2))
+    else:
+        pairs = [(names.index(baseline), row) for row, name in enumerate(names) if name != baseline]
     sides = [
         Side(model.name, [model.verification.official], [spread]) for model, spread in zip(models, spreads, strict=True)
     ]

@@ -1,5 +1,6 @@
 """Recomputing a record, and saying what changed."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,12 +29,14 @@ class Change(NamedTuple):
         return f"{self.what} changed: {self.detail}"
 
 
-@dataclass(frozen=True)
-class Reproduction:
-    record: Record
-    verification: Verification
+class Recomputed(ABC):
+    """When a record holds, be it of one run or of a table: nothing changed, and the evaluators agree on every run."""
+
     changes: Sequence[Change]
-    other_versions: Sequence[str]  # packages that differ from the record's, which is no failure in itself
+
+    @property
+    @abstractmethod
+    def verifications(self) -> Sequence[Verification]: ...
 
     @property
     def holds(self) -> bool:
@@ -41,7 +44,26 @@ class Reproduction:
 
     @property
     def agrees(self) -> bool:
-        return self.verification.agrees
+        return all(each.agrees for each in self.verifications)
+
+    def assert_holds(self) -> None:
+        __tracebackhide__ = True
+        if self.changes:
+            raise AssertionError("\n".join(map(str, self.changes)))
+        for each in self.verifications:
+            each.assert_agrees()
+
+
+@dataclass(frozen=True)
+class Reproduction(Recomputed):
+    record: Record
+    verification: Verification
+    changes: Sequence[Change]
+    other_versions: Sequence[str]  # packages that differ from the record's, which is no failure in itself
+
+    @property
+    def verifications(self) -> Sequence[Verification]:
+        return [self.verification]
 
     @property
     def findings(self) -> Sequence[Finding]:
@@ -53,12 +75,6 @@ class Reproduction:
         if has_other_intervals(self.record):
             return ["The record's intervals were made by an earlier method, and were not recomputed."]
         return [OTHER_DRAWS] * bool(self.record.intervals and not has_same_draws(self.record))
-
-    def assert_holds(self) -> None:
-        __tracebackhide__ = True
-        if self.changes:
-            raise AssertionError("\n".join(map(str, self.changes)))
-        self.verification.assert_agrees()
 
 
 def reproduce(

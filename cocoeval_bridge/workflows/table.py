@@ -12,7 +12,7 @@ import pandas as pd
 
 from cocoeval_bridge.analysis.uncertainty import Spread, spread_of
 from cocoeval_bridge.core.findings import Finding, counted
-from cocoeval_bridge.core.progress import Progress
+from cocoeval_bridge.core.progress import silent
 from cocoeval_bridge.core.run import told_apart
 from cocoeval_bridge.core.shown import Shown
 from cocoeval_bridge.core.summary import Stats
@@ -58,12 +58,10 @@ class Row(msgspec.Struct, frozen=True):
     std: Stats  # the sample's; None for one run
 
 
-def make_entry(
-    dataset: str, method: str, verification: Verification, card: ModelCard | None, design: Design, progress: Progress
-) -> Entry:
+def make_entry(dataset: str, method: str, verification: Verification, card: ModelCard | None, design: Design) -> Entry:
     run, engine = verification.run, verification.engine
     metric = design.metric(engine.stats)
-    spread = spread_of(metric, run, engine, design.replicates, design.seed, partial(progress, "intervals"))
+    spread = spread_of(metric, run, engine, design.replicates, design.seed, partial(silent, "intervals"))
     # The matches have served, and those of dozens of runs would fill the memory.
     light = replace(verification, engine=replace(engine, matches=None, list_findings=tuple))
     return Entry(dataset, method, light, card, spread)
@@ -150,9 +148,14 @@ class Table(Shown):
             ]
         return found
 
+    @property
+    def all_differences(self) -> list[tuple[str, Difference]]:
+        """`differences` as one list, each with its data set."""
+        return [(dataset, each) for dataset, found in self.differences.items() for each in found]
+
     def frame(self) -> pd.DataFrame:
         """A row for each data set and method, with each column's mean and its `std`. Scores are fractions."""
-        changes = {(dataset, each.b): each for dataset, found in self.differences.items() for each in found}
+        changes = {(dataset, each.b): each for dataset, each in self.all_differences}
         rows = []
         for row in self.rows:
             cells: dict[str, float | None] = {}

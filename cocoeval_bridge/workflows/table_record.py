@@ -12,8 +12,9 @@ from cocoeval_bridge.core.progress import Progress, silent
 from cocoeval_bridge.core.summary import Stats
 from cocoeval_bridge.workflows.model_card import ModelCard
 from cocoeval_bridge.workflows.record import FORMAT_VERSION, INTERVAL_METHOD, Record, make_record
-from cocoeval_bridge.workflows.reproduce import OTHER_DRAWS, Change, differing, has_same_draws, reproduce
+from cocoeval_bridge.workflows.reproduce import OTHER_DRAWS, Change, Recomputed, differing, has_same_draws, reproduce
 from cocoeval_bridge.workflows.table import Design, Row, Table, make_entry
+from cocoeval_bridge.workflows.verify import Verification
 
 
 class RecordedRun(msgspec.Struct):
@@ -42,7 +43,7 @@ class TableRecord(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class TableReproduction:
+class TableReproduction(Recomputed):
     record: TableRecord
     table: Table
     changes: Sequence[Change]
@@ -50,23 +51,12 @@ class TableReproduction:
     unchecked: Sequence[str]
 
     @property
-    def holds(self) -> bool:
-        return not self.changes and self.agrees
-
-    @property
-    def agrees(self) -> bool:
-        return self.table.agrees
+    def verifications(self) -> Sequence[Verification]:
+        return [each.verification for each in self.table.entries]
 
     @property
     def findings(self) -> Sequence[Finding]:
         return self.table.findings
-
-    def assert_holds(self) -> None:
-        __tracebackhide__ = True
-        if self.changes:
-            raise AssertionError("\n".join(map(str, self.changes)))
-        for each in self.table.entries:
-            each.verification.assert_agrees()
 
 
 def make_table_record(table: Table, folder: Path) -> TableRecord:
@@ -95,7 +85,7 @@ def reproduce_table(record: TableRecord, folder: Path, progress: Progress = sile
             continue
         changes += [Change(each.what, f"{title}: {each.detail}") for each in found.changes]
         versions += found.other_versions
-        entries.append(make_entry(run.dataset, run.method, found.verification, run.costs, design, silent))
+        entries.append(make_entry(run.dataset, run.method, found.verification, run.costs, design))
     findings.stop_if_refused()
 
     table, same_draws = Table(design, entries), has_same_draws(record.runs[0].record)
@@ -112,8 +102,7 @@ def reproduce_table(record: TableRecord, folder: Path, progress: Progress = sile
 def _differences(table: Table) -> list[RecordedDifference]:
     return [
         RecordedDifference(dataset, each.a, each.b, each.delta, each.interval)
-        for dataset, found in table.differences.items()
-        for each in found
+        for dataset, each in table.all_differences
     ]
 
 

@@ -74,7 +74,7 @@ def tabulate(path: Path, options: Options, progress: Progress = silent) -> Table
         except InputError as error:
             faults.add(error, each.title)
         else:
-            entries.append(make_entry(each.dataset, each.method, verification, each.card, design, silent))
+            entries.append(make_entry(each.dataset, each.method, verification, each.card, design))
     faults.tell(findings)
     findings.stop_if_refused()
     return Table(design, entries, [path, paper.costs])
