@@ -4,7 +4,11 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
+from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import psutil
 import pytest
 from devtools import hurtful
@@ -13,9 +17,10 @@ from support import assert_same_arrays, workload
 import cocoeval_bridge as cb
 from cocoeval_bridge.benchmarks import chosen_grid, official_grid
 from cocoeval_bridge.core.options import checked
-from cocoeval_bridge.reference import official, shards
+from cocoeval_bridge.reference import capacity, official, shards
 from cocoeval_bridge.reference.filters import kept_rows
 from cocoeval_bridge.reference.official import official_result
+from cocoeval_bridge.reference.pool import Pool
 
 
 @pytest.mark.parametrize("task", ["bbox", "segm", "keypoints"])
@@ -28,16 +33,47 @@ def test_sharded_plain_and_textbook_are_equal(task):
         assert_same_arrays(official_result(run, grid, "plain"), expected)
 
 
+@pytest.fixture
+def three_workers(monkeypatch):
+    with Pool(3, keep_one=False) as pool:
+        monkeypatch.setattr(official, "workers_for", lambda run: nullcontext(pool))
+        yield
+
+
 @pytest.mark.parametrize("classes", [1, 7])
-def test_worker_processes_give_the_textbook_result(classes, monkeypatch):
-    monkeypatch.setattr(official, "WORTH_WORKERS", 0)
-    monkeypatch.setattr(official, "worker_count", lambda: 3)
+def test_worker_processes_give_the_textbook_result(classes, three_workers):
     truth, results = workload(classes=classes)
     run = cb.load(truth, results)
     grid = official_grid("bbox", "coco")
-    assert len(shards.plan(run, grid, *kept_rows(run, grid), 3)) >= 3
+    assert sum(len(each.parts) or 1 for each in shards.plan(run, grid, *kept_rows(run, grid), 3)) >= 7
     for mode in ("sharded", "plain"):
         assert_same_arrays(official_result(run, mode=mode), hurtful.textbook(truth, results).eval)
+
+
+@pytest.mark.parametrize("task", ["bbox", "segm", "keypoints"])
+def test_a_class_cut_by_image_gives_the_textbook_result(task, three_workers):
+    """Runs this small have parts with no object, and scores that tie across parts."""
+    parts = []
+    for seed in range(40):
+        truth, results, loading, scoring = hurtful.make(seed, task)
+        run, grid = cb.load(truth, results, **loading), chosen_grid(checked(scoring), task, "coco")
+        parts += [part for each in shards.plan(run, grid, *kept_rows(run, grid), 3) for part in each.parts]
+        expected = hurtful.textbook(truth, results, task, loading.get("sigmas"), **scoring).eval
+        assert_same_arrays(official_result(run, grid), expected)
+    assert any(not len(part.objects) for part in parts) and any(not len(part.detections) for part in parts)
+
+
+@pytest.mark.parametrize(("cores", "free_bytes", "expected"), [(1, 1e12, 1), (64, 1e12, 14), (64, 9e8, 5), (64, 0, 1)])
+def test_cores_work_and_memory_limit_the_workers(cores, free_bytes, expected, monkeypatch):
+    """30 classes of 10,000 rows are work for 14, and each beyond the first takes 100 MB of half the free memory."""
+    run = cb.load(*workload(classes=30))
+    rows = run.detections.take(np.zeros(300_000, np.int64))
+    run = replace(
+        run.take(np.zeros(0, np.int64), np.zeros(0, np.int64)), detections=replace(rows, label=np.arange(300_000) % 30)
+    )
+    monkeypatch.setattr(capacity, "usable_cores", lambda: cores)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=free_bytes))
+    assert capacity.worker_count(run) == expected
 
 
 @pytest.fixture(scope="module")

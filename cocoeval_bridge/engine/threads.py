@@ -7,16 +7,15 @@ twentyfold. So each of our threads keeps torch to itself, through OpenMP's limit
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
 from threadpoolctl import ThreadpoolController
 
+from cocoeval_bridge.core.cores import MOST_THREADS, in_threads
 from cocoeval_bridge.core.findings import refusing_what_does_not_fit
 
-MOST_THREADS = 4  # beyond this they wait for the interpreter
 _Item = TypeVar("_Item")
 _Outcome = TypeVar("_Outcome")
 _OPENMP = ThreadpoolController().select(user_api="openmp")
@@ -51,5 +50,4 @@ def side_by_side(
     threads = min(thread_count(device), len(items))
     if threads < 2 or not worthwhile:
         return list(map(work, items))
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(engine_work(cores=1)(work), items))
+    return list(in_threads(engine_work(cores=1)(work), items, threads))

@@ -8,16 +8,11 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 from cocoeval_bridge.reference.process import Installation, Message, Worker
 
-MAX_WORKERS = 8  # each holds a class's detections as Python objects, so more would cost memory for little time
+Errand = Callable[[Worker], Message]  # gives a worker its jobs, and returns the answer that counts
 
 # Starting a worker takes as long as fifty of the audit's runs, so one waits here. It ends with this process.
 _spare: list[Worker] = []
 _inherited: list[Worker] = []
-
-
-def worker_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, MAX_WORKERS)
 
 
 def start_early() -> None:
@@ -54,24 +49,24 @@ class Pool:
     def installation(self) -> Installation:
         return self._workers[0].installation()
 
-    def start(self, jobs: Sequence[Callable[[], Message]]) -> None:
-        """Begin the jobs in their order. Each is made only when a worker is free for it, which bounds memory."""
-        while len(self._workers) < min(self.size, len(jobs)):
+    def start(self, errands: Sequence[Errand]) -> None:
+        """Begin them in their order. Each makes its jobs only when a worker is free, which bounds memory."""
+        while len(self._workers) < min(self.size, len(errands)):
             self._workers.append(Worker())
             self._free.put(self._workers[-1])
-        self._pending = {self._threads.submit(self._answer, job): number for number, job in enumerate(jobs)}
+        self._pending = {self._threads.submit(self._answer, each): number for number, each in enumerate(errands)}
 
     def answers(self) -> Iterator[tuple[int, Message]]:
-        """(job number, answer) as they come. Raises if a worker dies."""
+        """(an errand's number, its answer) as they come. Raises if a worker dies."""
         while self._pending:
             # Without a timeout, Windows would not deliver Ctrl-C.
             for done in wait(list(self._pending)[: 2 * self.size], 0.5, FIRST_COMPLETED).done:
                 yield self._pending.pop(done), done.result()
 
-    def _answer(self, make_job: Callable[[], Message]) -> Message:
+    def _answer(self, errand: Errand) -> Message:
         worker = self._free.get()
         try:
-            return worker.answer(make_job())
+            return errand(worker)
         finally:
             self._free.put(worker)
 

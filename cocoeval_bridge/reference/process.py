@@ -72,7 +72,7 @@ class Worker:
             return self._installation
 
     def answer(self, job: Message) -> Message:
-        """What `worker.evaluate` returns for these arguments, or under "error" what it raised."""
+        """What the job's step in `worker.STEPS` returns, or under "error" what it raised."""
         self.installation()
         with suppress(OSError):  # if it has died, the missing answer says how
             pickle.dump(job, self._jobs, pickle.HIGHEST_PROTOCOL)

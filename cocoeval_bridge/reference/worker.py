@@ -14,12 +14,14 @@ import pkgutil
 import sys
 import threading
 import time
+from collections.abc import Callable
 from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
 
 SOURCES = ("pycocotools", "pycocotools.coco", "pycocotools.cocoeval", "pycocotools.mask")
 ARRAYS = ("precision", "recall", "scores", "integral", "weights")  # the last two are a subclass's
+OUTCOME = ("dtScores", "dtMatches", "dtIgnore", "gtIgnore")  # all that `accumulate` reads of an image
 
 
 def identify() -> dict[str, str]:
@@ -52,13 +54,39 @@ def _checksum(algorithm: str, content: bytes) -> str:
     return base64.urlsafe_b64encode(hashlib.new(algorithm, content).digest()).rstrip(b"=").decode()
 
 
-def evaluate(
-    truth: bytes | str, results: bytes | str, scorer: str, task: str, params: dict[str, Any]
-) -> dict[str, Any]:
-    """COCOeval's arrays, and the category ids along them.
+def score(results: bytes | str, **setting: Any) -> dict[str, Any]:
+    """COCOeval's arrays. `results` is JSON text or the path to it, and `setting` is as for `_evaluation`."""
+    evaluation = _evaluation(results, **setting)
+    evaluation.evaluate()
+    return _accumulated(evaluation)
 
-    `truth` and `results` are JSON text, or paths to it. `scorer` is COCOeval or a subclass, as `module:class`.
-    """
+
+def match(results: bytes, **setting: Any) -> dict[str, Any]:
+    """The first half of `score`, for some of a class's images: each one's outcome in every size range."""
+    evaluation = _evaluation(results, **setting, is_part=True)
+    evaluation.evaluate()
+    images = evaluation.params.imgIds
+    outcomes = [{key: each[key] for key in OUTCOME} for each in evaluation.evalImgs]  # by size range, then by image
+    by_image = {image: outcomes[place :: len(images)] for place, image in enumerate(images)}
+    return {"matched": pickle.dumps(by_image, pickle.HIGHEST_PROTOCOL)}  # the caller only passes it on
+
+
+def accumulate(matched: list[bytes], **setting: Any) -> dict[str, Any]:
+    """The second half of `score`, from what `match` made of all the class's images."""
+    evaluation = _evaluation(b"[]", **setting)
+    params = evaluation._paramsEval = evaluation.params  # as `evaluate` leaves it
+    by_image = {image: outcomes for part in matched for image, outcomes in pickle.loads(part).items()}
+    evaluation.evalImgs = [by_image[image][area] for area in range(len(params.areaRng)) for image in params.imgIds]
+    return _accumulated(evaluation)
+
+
+STEPS: dict[str, Callable[..., dict[str, Any]]] = {"score": score, "match": match, "accumulate": accumulate}
+
+
+def _evaluation(
+    results: bytes | str, truth: bytes | str, scorer: str, task: str, params: dict[str, Any], is_part: bool = False
+) -> Any:
+    """`scorer`, which is COCOeval or a subclass as `module:class`, ready to evaluate."""
     import msgspec
     import numpy as np
     from pycocotools.coco import COCO
@@ -73,18 +101,25 @@ def evaluate(
     evaluation = pkgutil.resolve_name(scorer)(labels, found, task)
     for name, value in params.items():
         setattr(evaluation.params, name, np.array(value) if name in ("kpt_oks_sigmas", "recThrs") else value)
-    # A category with no annotation would only add its share of -1; if classes are pooled, its detections still count.
-    used = {*labels.catToImgs, *(() if params["useCats"] else found.catToImgs)}
+    # A category with no annotation would only add its share of -1. But its detections count if classes are pooled, or
+    # if its annotations are in another part.
+    used = {*labels.catToImgs, *(found.catToImgs if is_part or not params["useCats"] else ())}
     evaluation.params.catIds = [each for each in evaluation.params.catIds if each in used]
     for name in ("imgIds", "catIds"):  # as objects they stay Python's own numbers, which hash and compare faster
         setattr(evaluation.params, name, np.array(getattr(evaluation.params, name), object))
-    evaluation.evaluate()
+    return evaluation
+
+
+def _accumulated(evaluation: Any) -> dict[str, Any]:
+    """The arrays, and the category ids along them."""
     evaluation.accumulate()
     arrays = {name: evaluation.eval[name] for name in ARRAYS if name in evaluation.eval}
     return arrays | {"categories": list(evaluation.params.catIds)}
 
 
 def _load_results(labels: Any, results: list[dict[str, Any]]) -> Any:
+    import numpy as np
+
     if not results or "poly" in results[0]:  # loadRes takes neither an empty list nor oriented boxes
         for number, result in enumerate(results, 1):
             result["id"] = number
@@ -95,6 +130,9 @@ def _load_results(labels: Any, results: list[dict[str, Any]]) -> Any:
     if "segmentation" in results[0]:
         for result in results:  # nor any mask but compressed RLE
             result["segmentation"] = labels.annToRLE(result)
+    if "keypoints" in results[0]:
+        for result in results:  # pycocotools would make an array of the list at every use
+            result["keypoints"] = np.array(result["keypoints"])
     return labels.loadRes(results)
 
 
@@ -126,7 +164,8 @@ def _serve(marker: str, *package_folders: str) -> None:
     with contextlib.suppress(EOFError, BrokenPipeError):
         send(identify)
         while True:
-            send(evaluate, **pickle.load(sys.stdin.buffer))
+            job = pickle.load(sys.stdin.buffer)
+            send(STEPS[job.pop("step")], **job)
 
 
 if __name__ == "__main__":

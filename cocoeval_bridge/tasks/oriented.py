@@ -43,7 +43,6 @@ class OrientedTask(Task):
     knobs = ("gaussian", "fits_rectangles")
     reference = "scorers.oriented:OrientedEval"
     reference_change = "overlaps from shapely"
-    costly_overlap = True
 
     def compact(self, values: list[Any]) -> list[Any]:
         # A `segmentation` is a list of polygons, of which there must be one.
