@@ -12,7 +12,8 @@ from pycocotools import mask as coco_mask
 from support import assert_refused, assert_same_arrays, codes, edit, workload
 
 import cocoeval_bridge as cb
-from cocoeval_bridge.core.masks.segmentations import Rle, decode
+from cocoeval_bridge.core.masks.segmentations import decode
+from cocoeval_bridge.core.masks.sources import Rle
 from cocoeval_bridge.explain.coarse_masks import as_trainer_sees
 
 WIDTH, HEIGHT = 37, 29

@@ -9,6 +9,7 @@ import numpy as np
 
 from cocoeval_bridge.core.ragged import Ints, offsets_of
 from cocoeval_bridge.core.run import Run, Shapes
+from cocoeval_bridge.core.written import items_at
 
 _ENCODER = msgspec.msgpack.Encoder(enc_hook=np.ndarray.tolist)
 # What a record's digests cover. To change the bytes for a run that a release could read needs a new format version.
@@ -57,5 +58,5 @@ def image_digests(run: Run, shapes: Shapes) -> Iterator[str]:
     )
     checks = run.images.checks if shapes is run.objects else ()
     for image, (size, start, stop) in enumerate(zip(run.images.sizes.tolist(), cuts, cuts[1:], strict=False)):
-        masks = shapes.masks and [shapes.masks.source[row] for row in order[start:stop].tolist()]
+        masks = shapes.masks and items_at(shapes.masks.source, order[start:stop])
         yield digest(size, table[start:stop].tobytes(), masks, *checks[image : image + 1])

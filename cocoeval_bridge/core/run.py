@@ -11,6 +11,7 @@ import numpy as np
 from cocoeval_bridge.core.findings import Finding
 from cocoeval_bridge.core.masks.segmentations import Masks
 from cocoeval_bridge.core.ragged import Bools, Floats, Ints
+from cocoeval_bridge.core.written import items_at
 
 ImageId = int | str
 # What became of the `bbox` of mask or keypoint results. pycocotools loads polygon results only if it sizes them.
@@ -25,7 +26,7 @@ _Rows = TypeVar("_Rows", bound="Shapes")
 
 
 def _items(values: Sequence[Any], index: Ints) -> list[Any]:
-    return [values[row] for row in index.tolist()] if values else []
+    return items_at(values, index) if values else []
 
 
 class ImageChecks(NamedTuple):

@@ -2,8 +2,10 @@
 
 import struct
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,6 +50,51 @@ class Polygons:
         return from_corners(np.hstack([each.reduceat(self.points, starts) for each in (np.minimum, np.maximum)]))
 
 
+@dataclass(frozen=True, eq=False)
+class NumberRows(Sequence[Floats]):
+    """Lists of numbers in one array, which takes a quarter of the memory of Python's floats."""
+
+    numbers: Floats
+    lengths: Ints  # [rows]
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[float] | None]) -> "NumberRows":
+        """None counts as an empty row."""
+        with suppress(struct.error, TypeError, IndexError):  # nearly always, all are as long as the first
+            length = len(rows[0] or ())
+            numbers = bytearray().join(starmap(_packer(length, "d"), rows))  # type: ignore[arg-type]
+            return cls(np.frombuffer(numbers), np.full(len(rows), length, np.int64))
+        numbers = bytearray().join(packed(each or ()) for each in rows)
+        return cls(np.frombuffer(numbers), np.array([len(each or ()) for each in rows], np.int64))
+
+    @classmethod
+    def join(cls, parts: Sequence["NumberRows"]) -> "NumberRows":
+        return cls(np.concatenate([each.numbers for each in parts]), np.concatenate([each.lengths for each in parts]))
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, row: Any) -> Any:
+        return self.numbers[self._offsets[:-1][row] : self._offsets[1:][row]]
+
+    @cached_property
+    def _offsets(self) -> Ints:
+        return offsets_of(self.lengths)
+
+    def take(self, rows: Ints) -> "NumberRows":
+        lengths = self.lengths[rows]
+        return NumberRows(self.numbers[expand(self._offsets[rows], lengths)[1]], lengths)
+
+    def table(self, width: int) -> Floats:
+        """[rows, width], with NaN for a row of another length. It may share the memory of `numbers`."""
+        fits = self.lengths == width
+        if fits.all():
+            return self.numbers.reshape(len(self), width)
+        table = np.full((len(self), width), np.nan)
+        table[fits] = self.numbers[np.repeat(fits, self.lengths)].reshape(-1, width)
+        return table
+
+
 @dataclass(frozen=True, kw_only=True)
 class WrittenShapes:
     """A row for each label or detection, in file order."""
@@ -75,7 +122,7 @@ class WrittenShapes:
             category=self.category[rows],
             boxes=self.boxes.take(rows, axis=0),
             has_box=self.has_box[rows],
-            json_values=self.json_values and [self.json_values[row] for row in rows.tolist()],
+            json_values=None if self.json_values is None else items_at(self.json_values, rows),
             polygons=self.polygons and self.polygons.take(rows),
             points=None if self.points is None else self.points[rows],
         )
@@ -97,6 +144,11 @@ class WrittenShapes:
         if polygons:
             boxes[polygons.lengths > 0], has_box = polygons.boxes(), has_box | (polygons.lengths > 0)
         return replace(self, frame=PIXEL_XYWH, boxes=boxes, has_box=has_box, polygons=polygons, points=points)
+
+
+def items_at(values: Sequence[Any], rows: Ints) -> Any:
+    """Those rows of a list, or of columns that stand for one."""
+    return values.take(rows) if hasattr(values, "take") else [values[row] for row in rows.tolist()]
 
 
 def pixel_boxes(boxes: Floats, frame: Frame, sizes: Ints) -> Floats:
@@ -128,9 +180,14 @@ def _packer(count: int, code: str) -> Callable[..., bytes]:
     return struct.Struct(f"{count}{code}").pack
 
 
+def are_usable(values: Floats) -> bool:
+    """None is NaN, infinite or absurdly large."""
+    return bool(-MAX_MAGNITUDE < values.min(initial=0) <= values.max(initial=0) < MAX_MAGNITUDE)
+
+
 def check_magnitude(values: Floats, place: Place, findings: Findings) -> None:
     """Report rows with a value that is no usable number, and zero them in place."""
-    if not -MAX_MAGNITUDE < values.min(initial=0) <= values.max(initial=0) < MAX_MAGNITUDE:
+    if not are_usable(values):
         unusable = ~(np.abs(values) < MAX_MAGNITUDE).reshape(len(values), -1).all(axis=1)
         findings.add_at("not-finite", np.flatnonzero(unusable), place, "a value is NaN, infinite or absurdly large.")
         values[unusable] = 0

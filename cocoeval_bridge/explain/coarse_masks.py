@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from cocoeval_bridge.core.masks.rle import counts_of
-from cocoeval_bridge.core.masks.segmentations import Masks, Rle, decode
+from cocoeval_bridge.core.masks.segmentations import Masks, decode
+from cocoeval_bridge.core.masks.sources import Rle
 from cocoeval_bridge.core.masks.spans import MASK_SHIFT, Spans
 from cocoeval_bridge.core.ragged import Floats, Ints, batches_at, expand, offsets_of, rows_by_key
 from cocoeval_bridge.core.run import Run
@@ -35,7 +36,7 @@ def _unshrunk(run: Run, input_size: int) -> Masks:
         span, shift = expand(-grow, 2 * grow + 1)
         wider = (taller[span] + (shift * height[span])[:, None]).clip(0, (width * height)[span, None])
         kept = wider[:, 0] < wider[:, 1]
-        parts.append(Spans.unite((wider + (mask[span, None] << MASK_SHIFT))[kept], sizes[rows, 1]))
+        parts.append(Spans.unite(*(wider + (mask[span, None] << MASK_SHIFT))[kept].T, sizes[rows, 1]))
     return replace(masks, spans=Spans.join(parts))
 
 

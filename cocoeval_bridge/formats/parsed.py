@@ -32,7 +32,7 @@ class OtherFields(Protocol):
     def rows_with(self, task: Task, rows: Ints) -> Bools:
         """Which of these rows have the task's shape."""
 
-    def values(self, task: Task, rows: Ints) -> list[Any]:
+    def values(self, task: Task, rows: Ints) -> Sequence[Any]:
         """For `WrittenShapes.json_values`."""
 
 

@@ -1,6 +1,7 @@
 """What every task has to say. The defaults suit shapes that are plain boxes."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -55,7 +56,6 @@ class Task:
     reference = "pycocotools.cocoeval:COCOeval"  # or a subclass in reference/scorers
     reference_change = ""  # what that subclass does otherwise, in words
     reference_pools_classes = True  # COCOeval can score it with `useCats` off; else it must be given one class
-    costly_overlap = False  # COCOeval spends its time on overlaps, so splitting a class by threshold gains nothing
 
     @property
     def json_fields(self) -> dict[str, Any]:
@@ -67,9 +67,13 @@ class Task:
 
     # Reading
 
-    def compact(self, values: list[Any]) -> list[Any]:
+    def compact(self, values: list[Any]) -> Sequence[Any]:
         """Values of `json_field` as they are kept until `geometry` gets them."""
         return values
+
+    def joined(self, parts: Sequence[Any]) -> Sequence[Any]:
+        """What `compact` made of each batch of a file, as one."""
+        return list(chain.from_iterable(parts))
 
     def decoded(self, written: WrittenShapes, findings: Findings) -> WrittenShapes:
         """Rows from JSON in the form that rows of text have, where that lets the same checks serve both."""

@@ -13,9 +13,10 @@ from cocoeval_bridge.core.grid import ALL_AREAS, COCO_AREAS, Grid
 from cocoeval_bridge.core.options import Options
 from cocoeval_bridge.core.ragged import Bools, Floats, Ints
 from cocoeval_bridge.core.run import Objects, Shapes, SigmaRule
-from cocoeval_bridge.core.written import WrittenShapes, check_magnitude, packed
+from cocoeval_bridge.core.written import NumberRows, WrittenShapes, are_usable, check_magnitude
 from cocoeval_bridge.tasks.base import Geometry, StatedField, Task
 
+BATCH_POSES = 1_000  # which stay in the cache
 # Divided as pycocotools divides them, which decides their last bit.
 COCO_SIGMAS = tuple(
     each / 10
@@ -42,32 +43,35 @@ class KeypointTask(Task):
     overlap = "keypoints"
     knobs = ("sigmas", "oks_box_share", "counts_ignored")
     reference_pools_classes = False
-    costly_overlap = True
 
-    def compact(self, values: list[Any]) -> list[Any]:
-        return [packed(each or ()) for each in values]  # a quarter of the memory that Python's floats take
+    def compact(self, values: list[Any]) -> Sequence[Any]:
+        return NumberRows.of(values)
+
+    def joined(self, parts: Sequence[Any]) -> Sequence[Any]:
+        return NumberRows.join(parts)
 
     def geometry(self, written: WrittenShapes, sizes: Ints, point_count: int, findings: Findings) -> Geometry:
-        point_count = point_count or max(map(len, written.json_values or ()), default=0) // len(packed((0.0,) * 3)) or 1
-        points = written.points if written.json_values is None else _unpacked(written.json_values, point_count)
+        points, values = written.points, written.json_values
+        if isinstance(values, NumberRows):
+            point_count = point_count or int(values.lengths.max(initial=0)) // 3 or 1
+            points = values.table(3 * point_count).reshape(len(values), point_count, 3)
         assert points is not None
-        lacking = np.flatnonzero(np.isnan(points[:, 0, 2]))
-        message = (
-            f"needs {point_count} keypoints; in JSON that is {3 * point_count} numbers, as x, y and a third value."
-        )
-        findings.add_at("bad-keypoints", lacking, written.place, message)
-        points[lacking] = 0
-        check_magnitude(points, written.place, findings)
+        if not are_usable(points):
+            points, lacking = points.copy(), np.flatnonzero(np.isnan(points[:, 0, 2]))
+            needed = f"{point_count} keypoints; in JSON that is {3 * point_count} numbers, as x, y and a third value"
+            findings.add_at("bad-keypoints", lacking, written.place, f"needs {needed}.")
+            points[lacking] = 0
+            check_magnitude(points, written.place, findings)
         extent = _extent(points)
         return Geometry({"keypoints": points}, extent, box_area(extent))
 
     def usual_results(self, written: WrittenShapes, point_count: int, findings: Findings) -> WrittenShapes:
         values = written.json_values
-        if not values or any(len(each) != len(packed((0.0, 0.0))) * point_count for each in values):
+        if not isinstance(values, NumberRows) or not values or (values.lengths != 2 * point_count).any():
             return written
         message = "and the other results have x and y alone for each point. OKS never uses a result's third value."
         findings.add("two-value-points", f"{written.place(0)} {message}")
-        points = np.frombuffer(b"".join(values)).reshape(len(values), point_count, 2)
+        points = values.numbers.reshape(len(values), point_count, 2)
         return replace(written, json_values=None, points=np.pad(points, ((0, 0), (0, 0), (0, 1)), constant_values=1))
 
     def label_area_words(self, options: Options) -> str:
@@ -141,12 +145,9 @@ def _labelled_points(points: Floats) -> Ints:
 
 
 def _extent(points: Floats) -> Floats:
-    return from_corners(np.hstack([points[..., :2].min(axis=1), points[..., :2].max(axis=1)]))
-
-
-def _unpacked(rows: Sequence[bytes], point_count: int) -> Floats:
-    """[N, points, 3] from compacted rows; NaN for a row with another number of points."""
-    blank = packed((np.nan,) * (3 * point_count))
-    if set(map(len, rows)) - {len(blank)}:
-        rows = [each if len(each) == len(blank) else blank for each in rows]
-    return np.frombuffer(bytearray().join(rows)).reshape(len(rows), point_count, 3)
+    corners = np.empty((len(points), 4))
+    for start in range(0, len(points), BATCH_POSES):
+        rows = slice(start, start + BATCH_POSES)
+        by_point = points[rows, :, :2].transpose(1, 2, 0).copy()  # NumPy reduces far faster along the first axis
+        corners[rows, :2], corners[rows, 2:] = by_point.min(axis=0).T, by_point.max(axis=0).T
+    return from_corners(corners)

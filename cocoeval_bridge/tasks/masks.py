@@ -1,5 +1,7 @@
 """The segm task: masks, by the IoU of their pixels."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -11,10 +13,11 @@ from cocoeval_bridge.core.boxes import to_corners
 from cocoeval_bridge.core.findings import Findings
 from cocoeval_bridge.core.limits import MAX_MAGNITUDE, are_few
 from cocoeval_bridge.core.masks.checks import NO_AREA, checked_masks
-from cocoeval_bridge.core.masks.segmentations import Masks, Rle, Segmentation
+from cocoeval_bridge.core.masks.segmentations import Masks
+from cocoeval_bridge.core.masks.sources import Rle, RleStrings, Segmentation
 from cocoeval_bridge.core.ragged import Floats, Ints
 from cocoeval_bridge.core.run import Detections, Shapes
-from cocoeval_bridge.core.written import WrittenShapes
+from cocoeval_bridge.core.written import WrittenShapes, items_at
 from cocoeval_bridge.tasks.base import Geometry, Task
 
 OUTLINE_CELLS = 80  # a mask is outlined on a grid of up to this many cells a side
@@ -30,6 +33,14 @@ class MaskTask(Task):
     overlap = "masks"
     knobs = ("coarse_masks",)
 
+    def compact(self, values: list[Any]) -> Sequence[Any]:
+        with suppress(AttributeError, TypeError):
+            return RleStrings.of(values)
+        return values
+
+    def joined(self, parts: Sequence[Any]) -> Sequence[Any]:
+        return RleStrings.join(parts) if set(map(type, parts)) == {RleStrings} else super().joined(parts)
+
     def geometry(self, written: WrittenShapes, sizes: Ints, point_count: int, findings: Findings) -> Geometry:
         source = written.json_values if written.json_values is not None else _as_segmentations(written)
         masks = checked_masks(source, sizes, written.place, findings)
@@ -37,7 +48,7 @@ class MaskTask(Task):
 
     def usual_results(self, written: WrittenShapes, point_count: int, findings: Findings) -> WrittenShapes:
         values = written.json_values or ()
-        empty = np.flatnonzero([each == [] for each in values])
+        empty = np.flatnonzero([each == [] for each in values] if self.is_sized_by_box(written) else ())
         if not len(empty) or not are_few(len(empty), len(written)):
             return written
         findings.add_at("degenerate-detections", empty, written.place, "an empty mask, which finds nothing.")
@@ -49,7 +60,8 @@ class MaskTask(Task):
         return self.geometry(written, sizes, point_count, findings).extent
 
     def is_sized_by_box(self, written: WrittenShapes) -> bool:
-        return any(isinstance(each, list) for each in written.json_values or ())  # polygons
+        values = written.json_values or ()
+        return not isinstance(values, RleStrings) and list in map(type, values)  # polygons
 
     def own_area(self, shapes: Shapes) -> Floats:
         return _masks(shapes).spans.area
@@ -64,7 +76,7 @@ class MaskTask(Task):
         masks = _masks(shapes)
         if sizes is not None:
             return {"segmentation": masks.take(rows).as_strings(sizes)}
-        return {"segmentation": [masks.source[row] for row in rows.tolist()]}
+        return {"segmentation": items_at(masks.source, rows)}
 
     def strokes(self, shapes: Shapes, row: int, size: tuple[int, int]) -> list[Floats]:
         from contourpy import contour_generator

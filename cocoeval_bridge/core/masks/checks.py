@@ -1,16 +1,19 @@
 """Masks are checked here before pycocotools' C code, which trusts them, can see them."""
 
 from collections.abc import Sequence
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from cocoeval_bridge.core.findings import Findings, Place
-from cocoeval_bridge.core.masks.segmentations import Masks, Rle, Segmentation, decode
+from cocoeval_bridge.core.masks.polygons import MAX_COORDINATE, MAX_OUTLINE
+from cocoeval_bridge.core.masks.segmentations import Masks, decode
+from cocoeval_bridge.core.masks.sources import Rle, Segmentation, strings_among
 from cocoeval_bridge.core.masks.spans import MAX_PIXELS
 from cocoeval_bridge.core.ragged import Ints
+from cocoeval_bridge.core.written import items_at
 
-MAX_OUTLINE = 2_000_000  # pixels; pycocotools allocates 80 bytes for each
-MAX_COORDINATE = 1_000_000
 NO_AREA: Segmentation = [[0.0] * 6]
 
 _FAULTS = {
@@ -25,26 +28,30 @@ _FAULTS = {
 
 def checked_masks(source: Sequence[Segmentation | None], sizes: Ints, place: Place, findings: Findings) -> Masks:
     """The masks on images of `sizes`. A faulty one is reported and stands as empty."""
-    unsized = (sizes <= 0).any(axis=1) | (sizes.astype(np.float64).prod(axis=1) > MAX_PIXELS)
-    sizes = np.where(unsized[:, None], 1, sizes)
+    width, height = sizes.T
+    unsized = (width <= 0) | (height <= 0) | (width.astype(np.float64) * height > MAX_PIXELS)
+    string_rows, strings, others = strings_among(source)
+    is_other_size = (strings.sizes[:, 0] != height[string_rows]) | (strings.sizes[:, 1] != width[string_rows])
     faults: dict[str, list[int]] = {kind: [] for kind in _FAULTS}
-    usable, degenerate = [], []
-    for row, (mask, width, height, no_size) in enumerate(zip(source, *sizes.T.tolist(), unsized.tolist(), strict=True)):
-        if fault := "unsized" if no_size else _fault(mask, width, height):
-            faults[fault].append(row)
-            mask = NO_AREA
-        elif isinstance(mask, list) and min(map(len, mask)) < 6:
-            degenerate.append(row)
-            mask = [ring for ring in mask if len(ring) >= 6] or NO_AREA
-        usable.append(mask or NO_AREA)
+    faults["unsized"] = np.flatnonzero(unsized).tolist()
+    faults["size"] = string_rows[is_other_size & ~unsized[string_rows]].tolist()
 
-    for row in _too_large(usable):
-        faults["huge"].append(row)
-        usable[row] = NO_AREA
-    masks, damaged = decode(usable, sizes)
-    faults["damaged"] = np.flatnonzero(damaged).tolist()
-    for kind, rows in faults.items():
-        findings.add_at("bad-mask", np.array(rows), place, _FAULTS[kind])
+    mended: dict[int, Segmentation] = {}
+    others = others[~unsized[others]]
+    for row, mask, size in zip(others.tolist(), items_at(source, others), sizes[others].tolist(), strict=True):
+        if fault := _fault(mask, *size):
+            faults[fault].append(row)
+        elif isinstance(mask, list) and min(map(len, mask)) < 6:
+            mended[row] = [ring for ring in mask if len(ring) >= 6] or NO_AREA
+    degenerate = list(mended)
+    mended |= dict.fromkeys(chain.from_iterable(faults.values()), NO_AREA)
+    usable: Sequence[Any] = [mended.get(row, mask) for row, mask in enumerate(source)] if mended else source
+
+    masks, faulty = decode(usable, np.where(unsized[:, None], 1, sizes))
+    for row in np.flatnonzero(faulty).tolist():
+        faults["damaged" if isinstance(usable[row], Rle) else "huge"].append(row)
+    for kind, message in _FAULTS.items():
+        findings.add_at("bad-mask", np.array(sorted(faults[kind])), place, message)
     message = "a polygon of under 3 points covers no pixel, and was left out of its mask."
     findings.add_at("degenerate-polygon", np.array(degenerate), place, message)
     return masks
@@ -56,15 +63,3 @@ def _fault(mask: Segmentation | None, width: int, height: int) -> str | None:
     if not mask:
         return "missing"
     return "odd" if any(len(ring) % 2 for ring in mask) else None
-
-
-def _too_large(masks: Sequence[Segmentation]) -> list[int]:
-    rings = [(row, ring) for row, mask in enumerate(masks) if not isinstance(mask, Rle) for ring in mask]
-    if not rings:
-        return []
-    points = np.concatenate([ring for _, ring in rings]).reshape(-1, 2).clip(-2 * MAX_COORDINATE, 2 * MAX_COORDINATE)
-    starts = np.cumsum([0] + [len(ring) // 2 for _, ring in rings[:-1]])
-    steps = np.abs(np.diff(points, axis=0, prepend=points[:1])).sum(axis=1)
-    steps[starts] = 0
-    far = ~(np.maximum.reduceat(np.abs(points).ravel(), 2 * starts) <= MAX_COORDINATE)  # also NaN
-    return sorted({rings[ring][0] for ring in np.flatnonzero(far | (np.add.reduceat(steps, starts) > MAX_OUTLINE))})

@@ -1,6 +1,6 @@
 """Many masks as one flat array of spans. A span is an unbroken stretch of a mask's pixels: a run, in RLE's terms."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,26 +39,33 @@ class Spans:
         return cls(bounds, offsets, area, boxes)
 
     @classmethod
-    def unite(cls, bounds: Ints, heights: Ints) -> "Spans":
-        """From [N, 2] spans in any order that may overlap, each with its mask's number above MASK_SHIFT."""
-        starts, ends = np.sort(bounds[:, 0]), np.sort(bounds[:, 1])
+    def unite(cls, starts: Ints, ends: Ints, heights: Ints) -> "Spans":
+        """From spans in any order that may overlap. Both their ends have the mask's number above MASK_SHIFT."""
+        if (starts[1:] < ends[:-1]).any():
+            starts, ends = np.sort(starts), np.sort(ends)
         opens = np.ones(len(starts), bool)
         opens[1:] = starts[1:] > ends[:-1]
-        united = np.column_stack([starts[opens], ends[np.roll(opens, -1)]])
-        counts = np.bincount(united[:, 0] >> MASK_SHIFT, minlength=len(heights))
-        return cls.measure(united.astype(np.int32), counts, heights)  # the cast drops the mask's number
+        starts = starts[opens]
+        united = np.empty((len(starts), 2), np.int32)  # the cast drops the mask's number
+        united[:, 0], united[:, 1] = starts, ends[np.roll(opens, -1)]
+        offsets = np.searchsorted(starts, np.arange(len(heights) + 1, dtype=np.int64) << MASK_SHIFT)
+        return cls.measure(united, np.diff(offsets), heights)
 
     @classmethod
-    def join(cls, parts: Sequence["Spans"]) -> "Spans":
-        if len(parts) == 1:
-            return parts[0]
-        parts = parts or [cls.measure(np.zeros((0, 2), np.int32), np.zeros(0, np.int64), np.zeros(0, np.int64))]
-        return cls(
-            np.concatenate([part.bounds for part in parts]),
-            offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])),
-            np.concatenate([part.area for part in parts]),
-            np.concatenate([part.boxes for part in parts]),
-        )
+    def join(cls, parts: Iterable["Spans"], room: int = 0) -> "Spans":
+        """Each part is copied as it comes. So if all their spans fit into `room`, they are never in memory twice."""
+        bounds = np.empty((room, 2), np.int32)  # what is never written to takes no memory
+        columns = [(np.zeros(0, np.int64), np.zeros(0), np.zeros((0, 4)))]
+        filled = 0
+        for part in parts:
+            if filled + len(part.bounds) > len(bounds):
+                bounds, full = np.empty((2 * filled + len(part.bounds), 2), np.int32), bounds
+                bounds[:filled] = full[:filled]
+            bounds[filled : filled + len(part.bounds)] = part.bounds
+            filled += len(part.bounds)
+            columns.append((np.diff(part.offsets), part.area, part.boxes))
+        counts, area, boxes = map(np.concatenate, zip(*columns, strict=True))
+        return cls(bounds[:filled], offsets_of(counts), area, boxes)
 
     def take(self, index: Ints) -> "Spans":
         counts = np.diff(self.offsets)[index]

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
+from itertools import islice
+from types import NoneType
 from typing import Any
 
 import msgspec
@@ -29,6 +31,7 @@ from cocoeval_bridge.tasks.base import Task
 FORM = "A COCO annotation file is an object with `images`, `annotations` and `categories`."
 NUMERIC_FIELDS = ("area", "iscrowd", "ignore", "num_keypoints")
 BENCHMARK_KEY = "cocoeval_bridge_benchmark"  # in `info`, so that a converted file is scored as its source was
+POSES_COUNTED = 200
 NO_BOX = (0.0,) * 4
 FIVE_VALUES = (
     "has five values in `bbox`, whose angle tools measure in different ways. Write an oriented box as `poly` (four "
@@ -98,10 +101,13 @@ def parse_annotations(data: JsonData, findings: Findings) -> ParsedTruth:
     image_ids = [each.id for each in file.images]
     if any(isinstance(key, float) and not math.isfinite(key) for key in (*image_ids, *image_keys, *class_keys)):
         raise refusal("not-finite", f"{data.name} has NaN or infinity as an id.")
-    lengths = np.array([len(each.bbox or ()) for each in annotations], np.int64)
+    stated_boxes = [each.bbox or () for each in annotations]
+    lengths = np.fromiter(map(len, stated_boxes), np.int64, len(annotations))
     if (lengths == RECTANGLE_VALUES).any():
         raise refusal("oriented-boxes", f"{geometry.place(int(np.argmax(lengths == RECTANGLE_VALUES)))} {FIVE_VALUES}")
-    boxes = box_rows([each.bbox if len(each.bbox or ()) == 4 else NO_BOX for each in annotations]).copy()
+    if (lengths != 4).any():
+        stated_boxes = [each if len(each) == 4 else NO_BOX for each in stated_boxes]
+    boxes = box_rows(stated_boxes).copy()
 
     sizes = np.array([(each.width or 0, each.height or 0) for each in file.images])
     point_count = geometry.usual_point_count() or len(file.categories[0].keypoints or ())
@@ -143,9 +149,10 @@ def _has_root(categories: Sequence[Category]) -> bool:
 
 def _numbers(annotations: Sequence[Any], name: str, place: Place, findings: Findings) -> Floats:
     values = list(map(operator.attrgetter(name), annotations))
-    if values.count(None) == len(values):
+    if not values or (values[0] is None and values.count(None) == len(values)):
         return np.full(len(values), np.nan)
-    values = [math.nan if each is None else each for each in values]
+    if NoneType in set(map(type, values)):
+        values = [math.nan if each is None else each for each in values]
     try:
         numbers = np.frombuffer(packed(values)).copy()
         odd = (np.floor(numbers) < numbers) if name == "iscrowd" else np.zeros(0, bool)
@@ -194,12 +201,15 @@ class _Geometry:
     def rows_with(self, task: Task, rows: Ints) -> Bools:
         return np.array([not self._data.is_blank(each) for each in self._deferred(task, rows)], bool)
 
-    def values(self, task: Task, rows: Ints) -> list[Any]:
+    def values(self, task: Task, rows: Ints) -> Sequence[Any]:
         return task.compact(self._decoded(task, rows))
 
     def usual_point_count(self) -> int:
-        every_row = np.arange(len(self._annotations))
-        poses = self._decoded(KEYPOINTS, every_row) if self.any_with(KEYPOINTS) else []
+        """Among the first poses. One with another count is refused later, if poses are scored at all."""
+        if not self.any_with(KEYPOINTS):
+            return 0
+        posed = (row for row, each in enumerate(self._annotations) if not self._data.is_blank(each.keypoints))
+        poses = self._decoded(KEYPOINTS, np.array(list(islice(posed, POSES_COUNTED))))
         counts = Counter(len(points) // 3 for points in poses if points)
         return max(counts, key=counts.__getitem__, default=0)
 

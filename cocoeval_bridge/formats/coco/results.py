@@ -127,8 +127,8 @@ class JsonResults:
                 keys = [pair if pair[1] else pair[0] for pair in zip(keys, names, strict=True)]
             boxes = [each.bbox for each in batch]
             if not task.only_boxes:
-                all_have_boxes = all_have_boxes and all(len(box or ()) == 4 for box in boxes)
-                values += task.compact(list(map(operator.attrgetter(field), batch)))
+                all_have_boxes = all_have_boxes and all(boxes) and set(map(len, boxes)) <= {4}
+                values.append(task.compact(list(map(operator.attrgetter(field), batch))))
             scores = np.frombuffer(packed([each.score for each in batch]))
             ids = [each.category_id for each in batch]
             try:
@@ -150,7 +150,7 @@ class JsonResults:
             category=category,
             boxes=all_boxes if all_have_boxes else np.zeros((count, 4)),
             has_box=np.full(count, all_have_boxes),
-            json_values=None if task.only_boxes else values,
+            json_values=None if task.only_boxes else task.joined(values),
         )
         for column in (scores, shapes.boxes):
             check_magnitude(column, self._place, findings)

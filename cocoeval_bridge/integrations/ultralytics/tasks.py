@@ -9,7 +9,8 @@ import numpy as np
 from cocoeval_bridge.core.boxes import box_area, from_corners, to_corners
 from cocoeval_bridge.core.findings import refusal
 from cocoeval_bridge.core.masks.rle import counts_of
-from cocoeval_bridge.core.masks.segmentations import Rle, decode
+from cocoeval_bridge.core.masks.segmentations import decode
+from cocoeval_bridge.core.masks.sources import Rle
 from cocoeval_bridge.core.quadrilaterals import (
     CORNER_VALUES,
     RECTANGLE_VALUES,
