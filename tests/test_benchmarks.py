@@ -262,7 +262,7 @@ def test_a_resample_is_the_run_with_those_images(shapes, benchmark):
     from cocoeval_bridge.engine.replay import Resampler
 
     run = cb.load((as_visdrone if benchmark == "visdrone" else as_lvis)(shapes), shapes.json)
-    resampler, copies = Resampler(run, cb.score(run)), [np.arange(20) % 3 % 2]
+    resampler, copies = Resampler(run, cb.score(run)), np.arange(20)[None] % 3 == 1
     (values,) = class_mean(resampler.class_values(copies), resampler.class_weights(copies))[:, :3]
     assert values == pytest.approx(list(cb.score(run.on_images(np.flatnonzero(copies[0]))).stats.values())[:3])
 

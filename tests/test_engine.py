@@ -11,7 +11,7 @@ from devtools import hurtful
 from support import assert_same_arrays, workload
 
 import cocoeval_bridge as cb
-from cocoeval_bridge.engine import curves, primitives, ranking
+from cocoeval_bridge.engine import accumulate, curves, primitives, ranking
 from cocoeval_bridge.engine.overlaps import boxes, keypoints, masks
 
 TASKS = ("bbox", "segm", "keypoints")
@@ -54,7 +54,8 @@ def test_many_small_batches_and_threads_change_nothing(task, monkeypatch):
     for module, names in {
         ranking: ("SMALLEST_BLOCK", "LARGEST_BLOCK"),
         boxes: ("BATCH_PAIRS", "BATCH_DETECTIONS"),
-        curves: ("WORTH_THREADS",),
+        curves: ("BATCH_STEPS",),
+        accumulate: ("WORTH_THREADS",),
         masks: ("BATCH_PAIRS", "BATCH_SPANS"),
         keypoints: ("BATCH_POINTS",),
     }.items():

@@ -16,7 +16,7 @@ from cocoeval_bridge.core.convention import COCO
 from cocoeval_bridge.core.grid import ALL_AREAS, Grid
 from cocoeval_bridge.engine import primitives
 from cocoeval_bridge.engine.blocks import Outcomes
-from cocoeval_bridge.engine.curves import points_of, steps_of, two_running_sums
+from cocoeval_bridge.engine.curves import points_of, steps_by_word
 from cocoeval_bridge.engine.evaluate import evaluate
 from cocoeval_bridge.engine.lanes import Lanes
 from cocoeval_bridge.engine.matching import Choices, Matcher, all_free
@@ -109,7 +109,7 @@ def test_every_threshold_and_size_range_has_a_lane_of_its_own(areas, thresholds)
 
 
 def test_a_detection_takes_its_first_required_pair_and_else_its_first():
-    choices = Choices(earlier=[ints(0, 1, 2), ints(0, 0, 1)], last=ints(3, 3, 3))
+    choices = Choices(in_same_list=[ints(-1, -1), ints(-1)], last=ints(2, 2, 2))
     available = ints(0b0011, 0b0110, 0b1111)
     assert choices.pick(available, ints(-1, -1, -1)).tolist() == [0b0011, 0b0100, 0b1000]
     assert choices.pick(available, ints(0, 0, 0b0001)).tolist() == [0b0010, 0b0100, 0b1001]
@@ -117,14 +117,15 @@ def test_a_detection_takes_its_first_required_pair_and_else_its_first():
 
 pair_lists = st.dictionaries(
     st.tuples(st.integers(0, 1), st.integers(0, 5), st.integers(0, 6)),  # group, detection, object
-    st.tuples(st.sampled_from([0.5, 0.6, 0.9]), st.integers(0, 7)),  # overlap, the lanes in which it is close
+    st.sampled_from([(0.5, 0b001), (0.55, 0b001), (0.6, 0b011), (0.9, 0b111)]),  # overlap, the lanes that it reaches
     max_size=40,
 )
 
 
-@given(pair_lists, st.lists(st.integers(0, 7), min_size=14, max_size=14), st.sets(st.integers(0, 13), max_size=3))
+@given(pair_lists, st.lists(st.integers(0, 7), min_size=14, max_size=14), st.sets(st.integers(0, 13), max_size=7))
 def test_the_matcher_against_the_greedy_loop(written, required, reusable):
     table = {(6 * group + own, 7 * group + other): rest for (group, own, other), rest in written.items()}
+    required = [0 if each in reusable else lanes for each, lanes in enumerate(required)]
     expected = dict.fromkeys(table, 0)
     for lane in (1, 2, 4):
         taken = set()
@@ -143,22 +144,19 @@ def test_the_matcher_against_the_greedy_loop(written, required, reusable):
     keys = list(zip(*lists(matcher.pairs[:2]), strict=True))
     close, wanted = ints(*(table[key][1] for key in keys)), ints(*(required[key[1]] for key in keys))
     won = matcher.match(close, wanted, all_free(1, 14, "cpu")[0])
-    assert dict(zip(keys, won.tolist(), strict=True)) == expected
+    assert dict.fromkeys(table, 0) | dict(zip(keys, won.tolist(), strict=True)) == expected
 
 
-def test_two_running_sums_restart_at_each_curve_and_the_upper_may_be_negative():
-    sums, totals = two_running_sums(ints(1, 0, 1, 1), ints(0, -1, -1, 1), ints(0, 0, 2, 2), ints(0, 2, 2, 4))
-    assert lists(sums) == [[1, 1, 1, 2], [0, -1, -1, 0]] and lists(totals) == [[1, 0, 2], [-1, 0, 0]]
-
-
-def test_a_curve_keeps_only_its_matched_detections():
+def test_a_curve_keeps_only_its_true_positives():
     # A miss, a hit, one in a crowd, a miss that is too large for the range, a hit that is too large, and a miss.
     inside, matched, hit = torch.tensor([[1, 1, 1, 0, 0, 1]]).bool(), ints([0, 1, 1, 0, 1, 0]), ints([0, 1, 0, 0, 1, 0])
     outcomes = Outcomes(slice(0, 1), ints(0, 6), floats(6, 5, 4, 3, 2, 1), torch.arange(6), inside, matched, hit)
     grid = Grid((0.5,), (ALL_AREAS,), (100,))
-    points = points_of(steps_of(outcomes, 0, grid, grid.panels), 0)
-    assert lists((points.scores, points.true_positives, points.is_hit)) == [[5, 4, 2], [1, 1, 2], [1, 0, 1]]
-    assert points.precision.tolist() == pytest.approx([1 / 2, 1 / 2, 2 / 3])
+    (steps,) = steps_by_word(outcomes, grid, grid.panels)
+    assert lists(steps[1:]) == [[1, 2, 4, 5], [1, 0, 1, 0], [1, 1, 0, 0], [2, 1, 0, 1]]
+    points = points_of(steps, 0, 1)
+    assert lists((points.step, points.true_positives)) == [[0, 2], [1, 2]]
+    assert points.precision.tolist() == pytest.approx([1 / 2, 2 / 3])
     assert lists((points.final_hits, points.final_detections)) == [[2], [4]]
 
 

@@ -31,20 +31,16 @@ def with_images_repeated(truth, results, ids):
 
 
 @pytest.mark.parametrize("task", ["bbox", "segm", "keypoints"])
-def test_a_replicate_equals_pycocotools_on_repeated_images(task):
+def test_a_replicate_equals_pycocotools_on_those_images(task):
     for seed in range(40):
         truth, results, loading, scoring = hurtful.make(seed, task)
         run = cb.load(truth, results, **loading)
-        copies = np.random.default_rng(seed).integers(0, 4, len(run.images))
-        copies[run.detections.image[0]] += 1
+        subset = np.random.default_rng(seed).random(len(run.images)) < 0.6
+        subset[run.detections.image[0]] = True
         resampler = Resampler(run, cb.score(run, **scoring))
-        repeated = with_images_repeated(
-            truth, results, [each for each, count in zip(run.images.ids, copies, strict=True) for _ in range(count)]
-        )
-        expected, arrays = (
-            hurtful.textbook(*repeated, task, loading.get("sigmas"), **scoring).eval,
-            resampler.arrays(copies),
-        )
+        part = with_images_repeated(truth, results, [run.images.ids[row] for row in np.flatnonzero(subset)])
+        expected = hurtful.textbook(*part, task, loading.get("sigmas"), **scoring).eval
+        _, arrays = resampler.arrays(np.array([~subset, subset]))
         areas, caps = zip(*resampler.panels, strict=True)
         for name in ("precision", "recall"):
             wanted, labels = expected[name][..., areas, caps], arrays.labels.numpy()
@@ -54,9 +50,9 @@ def test_a_replicate_equals_pycocotools_on_repeated_images(task):
 
 def test_draws_that_are_scored_together_give_what_each_gives_alone(shapes):
     run = cb.load(*shapes.pair)
-    resampler, draws = Resampler(run, cb.score(run)), np.random.default_rng(0).integers(0, 3, (7, 20))
-    alone = [resampler.class_values([each])[0] for each in draws]
-    np.testing.assert_allclose(resampler.class_values(list(draws)), alone, rtol=0, atol=1e-14)
+    resampler, draws = Resampler(run, cb.score(run)), np.random.default_rng(0).random((37, 20)) < 0.5
+    alone = [resampler.class_values(each[None])[0] for each in draws]
+    np.testing.assert_allclose(resampler.class_values(draws), alone, rtol=0, atol=1e-14)
 
 
 def test_intervals_are_seeded_and_narrow_with_more_images(shapes, cli):

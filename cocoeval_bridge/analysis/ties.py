@@ -1,14 +1,15 @@
 """How far the order of images can move AP when scores tie."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cocoeval_bridge.benchmarks import BENCHMARKS
+from cocoeval_bridge.core.ragged import Floats
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import Run
-from cocoeval_bridge.engine.replay import ap_of_outcomes
+from cocoeval_bridge.engine.replay import Reorderer
 
 SHUFFLES = 10
 
@@ -24,35 +25,24 @@ def tie_range(run: Run, result: Result, seed: int) -> TieRange | None:
     matches, found, official = result.matches, run.detections, result.main
     if matches is None or official is None:
         return None
-    ranked, class_of = matches.ranked, result.grid.class_of
-    label, scores, image = class_of(found.label[ranked]), found.scores[ranked], found.image[ranked]
+    ranked = matches.ranked
+    label, scores, image = result.grid.class_of(found.label[ranked]), found.scores[ranked], found.image[ranked]
     tie = np.cumsum((np.diff(label, prepend=-1) != 0) | (np.diff(scores, prepend=np.inf) != 0), dtype=np.int64)
     later_image = (np.diff(tie, prepend=0) == 0) & (np.diff(image, prepend=0) != 0)
-    to_find = np.bincount(class_of(run.objects.label[matches.counted[0]]), minlength=len(result.classes))
-    outcomes = [(each.true_positive[ranked], each.false_positive[ranked]) for each in map(matches.at, result.grid.iou)]
-    movable = np.flatnonzero(np.bincount(tie, later_image)[tie])
+    is_movable = np.bincount(tie, later_image)[tie] > 0  # its tie spans several images
+    if not is_movable.any():
+        return None
+    reorderer, tie_starts = Reorderer(run, result), tie * (len(run.images) + 2)
 
-    rules, statistic = BENCHMARKS[run.benchmark].rules, result.statistics[result.main_name]._replace(iou=None)
+    def with_ties_by(key: NDArray[Any]) -> Floats:
+        return reorderer.by_threshold(tie_starts + key * is_movable)
 
-    def ordered_by(key: np.ndarray) -> np.ndarray:
-        order = np.arange(len(ranked))
-        order[movable] = movable[np.argsort(tie[movable] * (len(run.images) + 2) + key[movable], kind="stable")]
-        return order
-
-    def ap(orders: Sequence[np.ndarray]) -> float:
-        kept = (order[(hit | false)[order]] for order, (hit, false) in zip(orders, outcomes, strict=True))
-        values = [
-            ap_of_outcomes(label[rows], scores[rows], hit[rows], to_find, rules, statistic, result.curves.weights) or 0
-            for rows, (hit, _) in zip(kept, outcomes, strict=True)
-        ]
-        return float(np.mean(values))
-
-    low, high = ap([ordered_by(hit) for hit, _ in outcomes]), ap([ordered_by(~hit) for hit, _ in outcomes])
+    # Each threshold has its own worst order, with the hits last, and its own best.
+    hits = [matches.at(iou).true_positive[ranked] for iou in result.grid.iou]
+    low = float(np.mean([with_ties_by(hit)[place] for place, hit in enumerate(hits)]))
+    high = float(np.mean([with_ties_by(~hit)[place] for place, hit in enumerate(hits)]))
     if high - low < 1e-12:
         return None
     rng = np.random.default_rng(seed)
-    shuffled = [
-        official,
-        *(ap([ordered_by(rng.permutation(len(run.images))[image])] * len(outcomes)) for _ in range(SHUFFLES)),
-    ]
-    return TieRange((min(shuffled), max(shuffled)), (min(low, official), max(high, official)))
+    shuffled = [float(with_ties_by(rng.permutation(len(run.images))[image]).mean()) for _ in range(SHUFFLES)]
+    return TieRange((min(official, *shuffled), max(official, *shuffled)), (min(low, official), max(high, official)))

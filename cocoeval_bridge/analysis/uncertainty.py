@@ -22,7 +22,7 @@ from cocoeval_bridge.engine.replay import Resampler
 
 Interval = tuple[float, float]
 RISK = 0.05  # that an interval misses
-BATCH = 40
+BATCH = 128  # halves between reports of progress
 LEAST_PRESENCE = 0.8  # a class on one or two images is absent from more halves than this allows
 
 
@@ -63,9 +63,9 @@ def resample(
     with warnings_ignored():  # NumPy warns when a class or a size is absent from a half
         for start in range(0, count, BATCH):
             rows = range(start, min(start + BATCH, count))
-            draws = [rng.permutation(images) % 2 for _ in rows]
-            values = resampler.class_values(draws)
-            summary[rows], class_ap[rows] = class_mean(values, resampler.class_weights(draws)), values[:, 0]
+            halves = np.array([rng.permutation(images) % 2 == 1 for _ in rows])
+            values = resampler.class_values(halves)
+            summary[rows], class_ap[rows] = class_mean(values, resampler.class_weights(halves)), values[:, 0]
             progress(rows.stop / count)
     estimates = np.array([result.stats[name] for name in resampler.statistics], np.float64)
     by_name = dict(zip(resampler.statistics, map(Spread, estimates, summary.T), strict=True))

@@ -9,9 +9,12 @@ from torch import Tensor
 from cocoeval_bridge.core.convention import Convention
 from cocoeval_bridge.core.grid import Grid, Panel
 from cocoeval_bridge.engine.blocks import Outcomes
-from cocoeval_bridge.engine.curves import Points, for_each_threshold
+from cocoeval_bridge.engine.curves import Points, Steps, for_all_thresholds, steps_by_word
 from cocoeval_bridge.engine.integration import INTEGRATION_RULES, Reach, Sampled, maximum_from_right, scatter_maximum
-from cocoeval_bridge.engine.primitives import expand, offsets_of, take, where_true
+from cocoeval_bridge.engine.primitives import expand, offsets_of, take, where_true, zeros
+from cocoeval_bridge.engine.threads import side_by_side
+
+WORTH_THREADS = 2_000_000  # samples
 
 
 class Arrays(NamedTuple):
@@ -30,8 +33,10 @@ class Accumulator:
     Until then the arrays have a column for each curve: by class, then by panel. Blocks write to different columns.
     """
 
-    def __init__(self, to_find: Tensor, grid: Grid, panels: Sequence[Panel], convention: Convention) -> None:
-        """`to_find` is [classes, areas]: how many objects are required."""
+    def __init__(
+        self, to_find: Tensor, grid: Grid, panels: Sequence[Panel], convention: Convention, with_scores: bool = True
+    ) -> None:
+        """`to_find` is [classes, areas]: how many objects are required. Unless `with_scores`, that array is empty."""
         self._grid, self._panels, self._ramp = grid, panels, convention.ramp
         self._rule = INTEGRATION_RULES[convention.integration]
         self._to_find_by_class, device = to_find, to_find.device
@@ -46,46 +51,62 @@ class Accumulator:
         self._to_find = kept.index_select(1, self._panel_area).view(-1)
 
         shape = (len(grid.iou), len(grid.recalls), len(self._to_find))
-        self._precision, self._scores = (self._recalls.new_zeros(shape) for _ in range(2))
+        self._precision, self._scores = zeros(shape, device), zeros((shape[0] * with_scores, *shape[1:]), device)
         self._recall, self._final_precision, self._integral = self._recalls.new_zeros(3, shape[0], shape[2])
         self._top_scores = self._recalls.new_zeros(shape[2])
         self._has_negative_scores = False
 
-    def add(self, outcomes: Outcomes) -> None:
+    def add(self, outcomes: Outcomes, steps: Sequence[Steps] | None = None) -> None:
+        """`steps` are the outcomes' `steps_by_word`, if the caller has them."""
         panel_count, rule = len(self._panels), self._rule
         panel = torch.arange(panel_count, device=self._place.device)
         # Points number a block's curves by panel, then by class. `columns[curve]` translates that to our order.
         columns = (self._place[outcomes.classes] * panel_count + panel[:, None]).view(-1)
         to_find = take(self._to_find, columns)
         last_reached, table_starts = self._recall_tables(self._to_find_by_class[outcomes.classes])
-        self._note_scores(outcomes, columns)
+        with_scores, (_, recall_count, column_count) = len(self._scores), self._precision.shape
+        if with_scores:
+            self._note_scores(outcomes, columns)
 
-        def add_points(threshold: int, points: Points) -> None:
-            entry = take(table_starts, points.curve).add_(points.true_positives)  # in its curve's table
-            last, column = take(last_reached, entry), take(columns, points.curve)
-            flat = column.add(last, alpha=len(self._to_find))
-            reach = Reach(last, lambda: take(last_reached, (entry - 1).clamp_(min=0)), column, flat)
-            rule.sample(self._precision[threshold], points, reach)
-            scatter_maximum(self._scores[threshold], reach, points.scores)  # scores only fall, so theirs is an envelope
-            self._recall[threshold].index_copy_(0, columns, points.final_hits.double() / to_find)
+        def add_points(thresholds: slice, own_steps: Steps, points: Points) -> None:
+            count = thresholds.stop - thresholds.start
+            entry = take(table_starts.repeat(count), points.curve).add_(points.true_positives)  # in its curve's table
+            last = take(last_reached, entry)
+            at_recall_0 = columns + torch.arange(count, device=last.device)[:, None] * (recall_count * column_count)
+            flat = take(at_recall_0.view(-1), points.curve).add_(last, alpha=column_count)
+            reach = Reach(last, lambda: take(last_reached, entry - 1), flat)
+            rule.sample(self._precision[thresholds], points, reach)
+            if with_scores:  # they only fall, so theirs is an envelope
+                scatter_maximum(
+                    self._scores[thresholds], reach, take(outcomes.scores, take(own_steps.row, points.step))
+                )
+
+            def note(array: Tensor, by_curve: Tensor) -> None:
+                array[thresholds].index_copy_(1, columns, by_curve.view(count, len(columns)))
+
+            note(self._recall, points.final_hits.double() / to_find.repeat(count))
             if rule.area_of_points:
-                self._integral[threshold].index_copy_(0, columns, rule.area_of_points(points, to_find))
+                note(self._integral, rule.area_of_points(points, to_find.repeat(count)))
             if self._ramp != "none":
-                final = points.final_hits.double() / points.final_detections.clamp(min=1)
-                self._final_precision[threshold].index_copy_(0, columns, final)
+                note(self._final_precision, points.final_hits.double() / points.final_detections.clamp(min=1))
 
-        for_each_threshold(add_points, outcomes, self._grid, self._panels)
+        for_all_thresholds(add_points, steps or steps_by_word(outcomes, self._grid, self._panels), self._grid)
 
     def finish(self) -> Arrays:
-        maximum_from_right(self._scores)
-        if self._rule.is_envelope:
-            maximum_from_right(self._precision)
-        self._scores[:, 0] = self._top_scores
-        if self._has_negative_scores:
-            self._scores.nan_to_num_(neginf=0.0)  # COCOeval has 0 at a recall that is never reached
         undefined = where_true(self._to_find == 0)
-        for array in (self._precision, self._scores, self._recall):
-            array.index_fill_(-1, undefined, -1)
+
+        def completed(samples: Tensor) -> None:
+            if samples is self._scores or self._rule.is_envelope:
+                maximum_from_right(samples)
+            if samples is self._scores:
+                samples[:, 0] = self._top_scores
+                if self._has_negative_scores:
+                    samples.nan_to_num_(neginf=0.0)  # COCOeval has 0 at a recall that is never reached
+            samples.index_fill_(-1, undefined, -1)
+
+        arrays = [each for each in (self._precision, self._scores) if len(each)]
+        side_by_side(completed, arrays, undefined.device, self._scores.numel() > WORTH_THREADS)
+        self._recall.index_fill_(-1, undefined, -1)
 
         area = self._integral if self._rule.area_of_points else None
         if self._rule.area_of_samples:

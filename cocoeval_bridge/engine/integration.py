@@ -1,8 +1,8 @@
 """The ways in which tools turn a precision-recall curve into one number. Each has one function here.
 
 The envelope of a curve is, at each recall, the best precision at that recall or any higher one. A curve comes as
-`Points`: one for each matched detection, with the precision and the true positives so far. Its samples are its values
-at the grid's recalls, kept as one column of a [recalls, curves] tensor.
+`Points`: one for each true positive, with the precision and the true positives so far. Its samples are its values
+at the grid's recalls, kept as one column of an [IoU, recalls, curves] tensor.
 """
 
 from collections.abc import Callable
@@ -15,19 +15,19 @@ from torch import Tensor
 
 from cocoeval_bridge.core.convention import Integration, Ramp
 from cocoeval_bridge.core.grid import evenly_spaced
+from cocoeval_bridge.engine import primitives
 from cocoeval_bridge.engine.curves import Points
-from cocoeval_bridge.engine.primitives import expand, take, where_true
+from cocoeval_bridge.engine.primitives import expand, for_short_steps, take
 
 SHORT_RAMP = 0.01  # of recall
 
 
 class Reach(NamedTuple):
-    """For each of a threshold's points, where it falls among the grid's recalls."""
+    """Where each point falls among the grid's recalls, and so in the samples, which are [IoU, recalls, curves]."""
 
     last: Tensor  # [E], the index of the highest recall that it reaches
     last_before: Callable[[], Tensor]  # [E], the same with one true positive fewer
-    column: Tensor  # [E], its curve's column of the samples
-    flat: Tensor  # [E], `last` and `column` as one index into the flattened samples
+    flat: Tensor  # [E], its curve's sample at `last`, as an index into the flattened samples
 
 
 class Sampled(NamedTuple):
@@ -42,21 +42,19 @@ class Sampled(NamedTuple):
 def sample_envelope(samples: Tensor, points: Points, reach: Reach) -> None:
     """COCO, and VOC 2007 at 11 recalls: AP is the mean of the envelope at the grid's recalls.
 
-    Each point goes only to the highest recall that it reaches in `samples`, which is [recalls, curves]. It stands for
-    all lower ones too, and `maximum_from_right` carries it there afterwards, for all curves at once.
+    Each point goes only to the highest recall that it reaches in `samples`. It stands for all lower ones too, and
+    `maximum_from_right` carries it there afterwards, for all curves at once.
     """
     scatter_maximum(samples, reach, points.precision)
 
 
 def sample_raw(samples: Tensor, points: Points, reach: Reach) -> None:
     """No envelope: AP is the mean, over the recalls, of the precision at the true positive that first reaches each."""
-    hits = where_true(points.is_hit.bool())
-    precision = take(points.precision, hits)
     # Recall 0 is reached by the curve's first detection. A hit is that one if its precision is 1 and not 1/2 or less.
-    opens_curve = (take(points.true_positives, hits) == 1) & (precision > 0.75)
-    first = torch.where(opens_curve, 0, take(reach.last_before(), hits) + 1)
-    hit, recall = expand(first, take(reach.last, hits) + 1 - first)
-    samples[recall, take(take(reach.column, hits), hit)] = take(precision, hit)
+    opens_curve = (points.true_positives == 1) & (points.precision > 0.75)
+    first = torch.where(opens_curve, 0, reach.last_before() + 1)
+    point, below_last = expand(torch.zeros_like(first), reach.last + 1 - first)
+    samples.view(-1)[take(reach.flat, point) - below_last * samples.shape[-1]] = take(points.precision, point)
 
 
 def exact_area(points: Points, to_find: Tensor) -> Tensor:
@@ -68,7 +66,7 @@ def exact_area(points: Points, to_find: Tensor) -> Tensor:
     # running maximum serve all curves, with no rounding.
     levels, rank = torch.unique(points.precision, return_inverse=True)
     lowered = points.curve * len(levels)
-    envelope = take(levels, (rank - lowered).flip(0).cummax(0).values.flip(0) + lowered) * points.is_hit
+    envelope = take(levels, (rank - lowered).flip(0).cummax(0).values.flip(0) + lowered)
     # A GPU adds in no fixed order, which would change the last bit.
     sums = torch.zeros(len(to_find), dtype=envelope.dtype, device="cpu").index_add_(
         0, points.curve.cpu(), envelope.cpu()
@@ -87,7 +85,8 @@ def trapezoid_area(curves: Sampled, ramp: Ramp) -> Tensor:
         line = curves.final_precision[:, None] * (foot - recalls).clamp_(min=0) / (foot - end).clamp(min=np.spacing(1))
         # A final recall of -1 marks a curve with nothing to find.
         curves.precision.add_(torch.where((recalls >= end) & (end >= 0), line, 0))
-    return torch.trapezoid(curves.precision, curves.recalls, dim=1)
+    # On the host, since a GPU adds in another order.
+    return torch.trapezoid(curves.precision.cpu(), curves.recalls.cpu(), dim=1).to(curves.recalls.device)
 
 
 @dataclass(frozen=True)
@@ -112,12 +111,12 @@ INTEGRATION_RULES: dict[Integration, IntegrationRule] = {
 
 
 def scatter_maximum(samples: Tensor, reach: Reach, values: Tensor) -> None:
-    """Raise `samples` [recalls, curves] to each point's value, at the highest recall that the point reaches."""
+    """Raise `samples` to each point's value, at the highest recall that the point reaches."""
     samples.view(-1).scatter_reduce_(0, reach.flat, values, "amax")
 
 
 def maximum_from_right(samples: Tensor) -> None:
     """Make each of `samples` [IoU, recalls, curves] the largest at its recall or above. Faster than `cummax`."""
-    rows = samples.unbind(1)
-    for row, following in zip(rows[-2::-1], rows[:0:-1], strict=True):
-        torch.maximum(row, following, out=row)
+    rows, maximum = for_short_steps(samples), np.maximum if primitives.on_host(samples) else torch.maximum
+    for recall in reversed(range(samples.shape[1] - 1)):
+        maximum(rows[:, recall], rows[:, recall + 1], out=rows[:, recall])

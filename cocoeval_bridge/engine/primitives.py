@@ -5,7 +5,7 @@ over images or classes become a few whole-tensor operations on that.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,7 +21,20 @@ def on_host(tensor: Tensor) -> bool:
 
 def take(values: Tensor, index: Tensor) -> Tensor:
     """`values[index]` along the first axis, without advanced indexing's overhead."""
+    if values.ndim > 1 and on_host(values):  # NumPy copies short rows twice as fast
+        return torch.from_numpy(values.numpy().take(index.numpy(), axis=0))
     return values.index_select(0, index)
+
+
+def zeros(shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """A large float64 tensor. On the host NumPy makes it, since it asks for huge pages, which fill far faster."""
+    blank = torch.zeros(0, dtype=torch.float64, device=device)
+    return torch.from_numpy(np.zeros(shape)) if on_host(blank) else blank.new_zeros(shape)
+
+
+def for_short_steps(tensor: Tensor) -> Any:
+    """The same memory for a loop of operators and indexing on few values each, where NumPy has far less overhead."""
+    return tensor.numpy() if on_host(tensor) else tensor
 
 
 def positions(like: Tensor) -> Tensor:
@@ -61,7 +74,7 @@ def stretches(keys: Tensor) -> Stretches:
 def offsets_of(lengths: Tensor) -> Tensor:
     """Where each segment starts, followed by the total: [2, 0, 1] gives [0, 2, 2, 3]."""
     offsets = lengths.new_zeros(len(lengths) + 1)
-    torch.cumsum(lengths, 0, out=offsets[1:])
+    torch.cumsum(lengths, 0, dtype=offsets.dtype, out=offsets[1:])
     return offsets
 
 

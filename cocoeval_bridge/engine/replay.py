@@ -1,12 +1,14 @@
-"""Scoring again from matches that are already made: with images repeated, or with outcomes changed.
+"""Scoring again from matches that are already made: on some of the images, or with outcomes reordered or changed.
 
-Matching stays within an image, so neither needs it done again. Only the last stage is repeated.
+Matching stays within an image, so none of these needs it done again. Only the last stage is repeated.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.core.convention import COCO, Convention
@@ -17,109 +19,147 @@ from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.core.summary import Statistic, Summariser
 from cocoeval_bridge.engine.accumulate import Accumulator, Arrays
 from cocoeval_bridge.engine.blocks import Outcomes, detection_lanes, totals_by_class
-from cocoeval_bridge.engine.curves import WORTH_THREADS
+from cocoeval_bridge.engine.curves import Steps, false_if_unmatched, steps_by_word
 from cocoeval_bridge.engine.integration import INTEGRATION_RULES
 from cocoeval_bridge.engine.lanes import Lanes
-from cocoeval_bridge.engine.primitives import expand, is_first, offsets_of, take, where_true
+from cocoeval_bridge.engine.primitives import offsets_of, take, where_true
 from cocoeval_bridge.engine.sorting import falling_order, stable_sort
 from cocoeval_bridge.engine.threads import engine_work, side_by_side
 
-PASS_SIZE = 500_000  # detections, or cells of the curves, that several draws may have together
+PASS_SIZE = 2_000_000  # steps, over all the subsets whose false positives are counted together
+MOST_IN_A_PASS = 16  # subsets
+WORTH_THREADS = 20_000  # steps
 MEAN_AP = Statistic(recall=False)
 
 
-class Resampler:
-    """The summary for any number of copies of each image, as COCOeval gives it when copies take consecutive ids."""
+class Replay:
+    """A result's matches, ready to be accumulated again. It works on the host, where the result has them."""
 
     @engine_work()
     def __init__(self, run: Run, result: Result, names: Collection[str] | None = None) -> None:
         """`names` are the numbers of the summary that are wanted; by default all."""
         matches, grid = result.matches, result.grid
         assert matches is not None
-        self._grid, self._class_count = grid, len(result.classes)
+        self._result, self._grid, self._class_count = result, grid, len(result.classes)
         self.statistics = {
             name: each for name, each in result.statistics.items() if each.panel(grid) and name in (names or [name])
         }
         self.panels = sorted({panel for each in self.statistics.values() if (panel := each.panel(grid))})
-        self._counted = torch.from_numpy(matches.counted).long()
-        self._rules, self._frequencies = BENCHMARKS[run.benchmark].rules, np.array(result.frequencies, str)
-        held = np.column_stack([run.objects.image, run.objects.label])[matches.counted[0]]
-        self._images_and_classes = None if result.curves.weights is None else np.unique(held, axis=0).T
+        self._rules = BENCHMARKS[run.benchmark].rules
+        self._counted = torch.from_numpy(matches.counted)
         self._object_label = torch.from_numpy(grid.class_of(run.objects.label))
-        self._object_image = torch.from_numpy(run.objects.image)
 
-        # The detections' columns, in the order that the curves take them.
         found, ranked = run.detections, matches.ranked
-        columns = (grid.class_of(found.label), found.image, found.scores)
-        label, image, self._scores = (torch.from_numpy(column[ranked]) for column in columns)
-        self._rank = torch.from_numpy(matches.rank)
-        required = take(
-            Lanes.of(grid).of_areas(torch.from_numpy(matches.required)), torch.from_numpy(matches.pair_object)
-        )
+        required = Lanes.of(grid).of_areas(torch.from_numpy(matches.required))[matches.pair_object]
         won, detection = torch.from_numpy(matches.pair_lanes), torch.from_numpy(matches.pair_detection)
         matched, hit = (each[:, ranked] for each in detection_lanes(won, detection, required, len(found)))
-        self._inside_matched_hit = (torch.from_numpy(matches.inside), matched, hit)
+        class_starts = np.searchsorted(grid.class_of(found.label[ranked]), np.arange(self._class_count + 1))
+        columns = map(torch.from_numpy, (class_starts, found.scores[ranked], matches.rank, matches.inside))
+        self._outcomes = Outcomes(slice(0, self._class_count), *columns, matched, hit)  # type: ignore[call-arg]
 
-        # A copy of a detection ties with it, and so comes straight after it. But an image's detections of one class
-        # that tie with each other repeat as a unit: a, b, a, b. Most units are one detection.
-        self._unit_starts = where_true(is_first(label) | is_first(image) | is_first(self._scores))
-        self._unit_lengths = self._unit_starts.diff(append=torch.tensor([len(label)]))
-        self._unit_image = take(image, self._unit_starts)
-        self._first_unit_of_class = torch.searchsorted(
-            take(label, self._unit_starts), torch.arange(self._class_count + 1)
-        )
-
-    @engine_work()
-    def arrays(self, copies: Ints) -> Arrays:
-        """The arrays for `self.panels`, with `copies[i]` of image i.
-
-        Several draws, as the rows of `copies`, are scored in one pass as if each had classes of its own. On a small
-        run that spares most of the time, which goes into starting torch's operations.
-        """
-        weights = torch.from_numpy(np.atleast_2d(copies)).long()
-        draws, units, classes = len(weights), len(self._unit_starts), self._class_count
-        sizes = weights.index_select(1, self._unit_image).mul_(self._unit_lengths).view(-1)
-        # Two copies of the unit a, b count 0, 1, 2, 3; modulo its length, that is a, b, a, b.
-        unit, count = expand(torch.zeros_like(sizes), sizes)
-        unit = unit.remainder_(max(units, 1)) if draws > 1 else unit
-        rows = count.remainder_(take(self._unit_lengths, unit)).add_(take(self._unit_starts, unit))
-        inside, matched, hit = (torch.stack([take(row, rows) for row in table]) for table in self._inside_matched_hit)
-        firsts = (self._first_unit_of_class[:-1] + units * torch.arange(draws)[:, None]).view(-1)
-        starts = take(offsets_of(sizes), torch.cat([firsts, torch.tensor([draws * units])]))
-        scores, rank = take(self._scores, rows), take(self._rank, rows)
-
-        by_draw = (self._counted * take(each, self._object_image) for each in weights)
-        to_find = torch.cat([totals_by_class(self._object_label, counted, classes) for counted in by_draw])
-        accumulator = Accumulator(to_find, self._grid, self.panels, self._rules)
-        accumulator.add(Outcomes(slice(0, draws * classes), starts, scores, rank, inside, matched, hit))
+    def _arrays(self, outcomes: Outcomes, counted: Tensor, steps: Sequence[Steps] | None = None) -> Arrays:
+        to_find = totals_by_class(self._object_label, counted, self._class_count)
+        accumulator = Accumulator(to_find, self._grid, self.panels, self._rules, with_scores=False)
+        accumulator.add(outcomes, steps)
         return accumulator.finish()
 
-    @engine_work()
-    def class_values(self, draws: Sequence[Ints]) -> Floats:
-        """[draws, statistics, classes] for each draw of copies, NaN where a class has nothing to find."""
-        cells = self._class_count * len(self.panels) * len(self._grid.iou) * len(self._grid.recalls)
-        step = max(PASS_SIZE // max(len(self._scores), cells), 1)
-        passes = [np.array(draws[start : start + step]) for start in range(0, len(draws), step)]
-        is_large = step * len(self._unit_starts) > WORTH_THREADS
-        return np.concatenate(side_by_side(self._class_values, passes, self._unit_starts.device, is_large))
+    def _summariser(self, arrays: Arrays, weights: Floats | None = None) -> Summariser:
+        ap = arrays.precision.mean(dim=1) if arrays.integral is None else arrays.integral
+        frequencies, absent = self._result.frequencies, self._class_count - len(arrays.labels)
+        groups = [frequencies[label] for label in arrays.labels.tolist()] if frequencies else ()
+        return Summariser(self._grid, self.panels, ap.numpy(), arrays.recall.numpy(), absent, weights, groups)
 
-    def class_weights(self, draws: Sequence[Ints]) -> Floats | None:
-        """[draws, 1, classes] for the means of `class_values`; None if the classes weigh alike."""
+
+class Reorderer(Replay):
+    """The main number with the detections in another order."""
+
+    def __init__(self, run: Run, result: Result) -> None:
+        super().__init__(run, result, [result.main_name])
+
+    @engine_work()
+    def by_threshold(self, keys: Ints) -> Floats:
+        """[IoU], once `Matches.ranked` is sorted stably by `keys`, which must keep each class in its place."""
+        order, outcomes = stable_sort(torch.from_numpy(keys), int(keys.max(initial=0)) + 1)[1], self._outcomes
+        inside, matched, hit = (
+            torch.stack([take(row, order) for row in table])
+            for table in (outcomes.inside, outcomes.matched, outcomes.hit)
+        )
+        outcomes = replace(outcomes, rank=take(outcomes.rank, order), inside=inside, matched=matched, hit=hit)
+        summariser = self._summariser(self._arrays(outcomes, self._counted), self._result.curves.weights)
+        (statistic,) = self.statistics.values()
+        return np.array([summariser.overall(statistic._replace(iou=each)) or 0 for each in self._grid.iou])
+
+
+class Resampler(Replay):
+    """The summary on subsets of the images, as COCOeval gives it with only those. A subset is bool [images].
+
+    The steps of the whole run serve every subset: one on an image that is left out changes nothing. Only the false
+    positives between steps have to be counted again, and one pass over the detections does that for many subsets.
+    """
+
+    @engine_work()
+    def __init__(self, run: Run, result: Result, names: Collection[str] | None = None) -> None:
+        super().__init__(run, result, names)
+        assert result.matches is not None
+        held = np.column_stack([run.objects.image, run.objects.label])[result.matches.counted[0]]
+        self._images_and_classes = None if result.curves.weights is None else np.unique(held, axis=0).T
+        self._object_image = torch.from_numpy(run.objects.image)
+        image = torch.from_numpy(run.detections.image[result.matches.ranked])
+        self._steps = steps_by_word(self._outcomes, self._grid, self.panels)
+        self._step_images = [take(image, steps.row) for steps in self._steps]
+        # In the order in which `Steps.new_false` counts them.
+        are_false = false_if_unmatched(self._outcomes, self._grid, self.panels)
+        self._false_images = torch.cat([take(image, where_true(each)) for each in are_false])
+
+    def arrays(self, subsets: Bools) -> Iterator[Arrays]:
+        """For each row of `subsets`, the arrays for `self.panels`."""
+        by_image = torch.from_numpy(subsets).T.float().contiguous()
+        new_false = [self._false_counts(steps, by_image) for steps in self._steps]
+        for number, is_in in enumerate(torch.from_numpy(subsets)):
+            own_steps = []
+            for steps, images, counts in zip(self._steps, self._step_images, new_false, strict=True):
+                kept = take(is_in.short(), images)
+                own_steps.append(
+                    Steps(steps.starts, steps.row, steps.hit * kept, steps.not_false * kept, counts[number])
+                )
+            yield self._arrays(self._outcomes, self._counted & take(is_in, self._object_image), own_steps)
+
+    def _false_counts(self, steps: Steps, by_image: Tensor) -> Tensor:
+        """int32 [subsets, S]: `steps.new_false` in each subset. `by_image` is [images, subsets], 0 or 1.
+
+        `embedding_bag` sums the rows of a table over consecutive bags of indices; here, over each step's images.
+        """
+        table = (
+            by_image if len(self._false_images) <= 2**24 else by_image.double()
+        )  # float32 counts exactly up to there
+        bags = offsets_of(steps.new_false.long())[:-1]
+        return torch.nn.functional.embedding_bag(self._false_images, table, bags, mode="sum").int().T.contiguous()
+
+    @engine_work()
+    def class_values(self, subsets: Bools) -> Floats:
+        """[subsets, statistics, classes], NaN where a class has nothing to find."""
+        step_count = len(self._steps[0].row)
+        together = min(PASS_SIZE // (step_count + 1) + 1, MOST_IN_A_PASS)
+        passes = [subsets[start : start + together] for start in range(0, len(subsets), together)]
+
+        def values(some: Bools) -> list[Floats]:
+            return list(map(self._class_values, self.arrays(some)))
+
+        return np.concatenate(side_by_side(values, passes, self._counted.device, step_count > WORTH_THREADS))
+
+    def class_weights(self, subsets: Bools) -> Floats | None:
+        """[subsets, 1, classes] for the means of `class_values`; None if the classes weigh alike."""
         if self._images_and_classes is None:
             return None
         image, label = self._images_and_classes
-        return np.array([[np.bincount(label, copies[image], self._class_count)] for copies in draws], np.float64)
+        return np.array([[np.bincount(label, is_in[image], self._class_count)] for is_in in subsets], np.float64)
 
-    def _class_values(self, copies: Ints) -> Floats:
-        arrays = self.arrays(copies)
-        ap = arrays.precision.mean(dim=1) if arrays.integral is None else arrays.integral
-        groups = self._frequencies[arrays.labels.numpy() % self._class_count].tolist() if len(self._frequencies) else ()
-        summariser = Summariser(self._grid, self.panels, ap.numpy(), arrays.recall.numpy(), frequencies=groups)
-        values = np.full((len(self.statistics), len(copies) * self._class_count), np.nan)
-        values[:, arrays.labels.numpy()] = list(map(summariser.by_class, self.statistics.values()))
+    def _class_values(self, arrays: Arrays) -> Floats:
+        values = np.full((len(self.statistics), self._class_count), np.nan)
+        values[:, arrays.labels.numpy()] = list(map(self._summariser(arrays).by_class, self.statistics.values()))
         counts_empty = [each.counts_empty for each in self.statistics.values()]
         values[counts_empty] = np.nan_to_num(values[counts_empty])
-        return values.reshape(len(values), len(copies), -1).swapaxes(0, 1)
+        return values
 
 
 @engine_work()
@@ -151,7 +191,7 @@ def ap_of_outcomes(
         matched=lanes,
         hit=lanes,
     )
-    accumulator = Accumulator(torch.from_numpy(to_find).long()[:, None], grid, grid.panels, rules)
+    accumulator = Accumulator(torch.from_numpy(to_find).long()[:, None], grid, grid.panels, rules, with_scores=False)
     accumulator.add(outcomes)
     arrays = accumulator.finish()
     precision = arrays.precision if arrays.integral is None else arrays.integral

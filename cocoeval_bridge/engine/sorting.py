@@ -31,26 +31,33 @@ def falling_order(segments: Tensor, bound: int, values: Tensor) -> tuple[Tensor,
     `segments` holds each value's segment, rising, in 0..bound-1. So [0, 0, 1, 1] with values
     [.2, .9, .5, .5] give the order [1, 0, 2, 3].
 
-    A float does not fit into a key beside its segment and its row, so a whole number has to stand for it. The quick
-    stand-in is tried first, and its outcome checked.
+    A float does not fit into a key beside its segment and its row, so a whole number has to stand for it. A quick
+    stand-in comes first. Any segment that it leaves out of order is then sorted by an exact one.
     """
     same_segment = segments[1:] == segments[:-1]
 
-    def falls(ordered: Tensor) -> bool:
-        return not len(where_true((ordered[1:] > ordered[:-1]).logical_and_(same_segment)))
+    def rises_after(ordered: Tensor) -> Tensor:
+        return where_true((ordered[1:] > ordered[:-1]).logical_and_(same_segment))
 
-    if falls(values):  # as detectors write them
+    def order_by(own_segments: Tensor, levels: Tensor, count: int) -> Tensor:
+        return stable_sort(levels.add_(own_segments, alpha=count), bound * count)[1]
+
+    if not len(rises_after(values)):  # as detectors write them
         return values, positions(values)
     # Of an int64's 63 bits, the row and the segment take theirs, and one is kept in hand.
     spare_bits = min(MOST_VALUE_BITS, 62 - len(values).bit_length() - bound.bit_length())
-
-    def sorted_by(levels: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        order = stable_sort(levels.add_(segments, alpha=count), bound * count)[1]
-        return take(values, order), order
-
-    if (rounded := _rounded(values, spare_bits)) and falls((quick := sorted_by(*rounded))[0]):
-        return quick
-    return sorted_by(*_counted_larger(values))
+    rounded = _rounded(values, spare_bits)
+    order = order_by(segments, *rounded) if rounded else positions(values)
+    ordered = take(values, order)
+    if len(faults := rises_after(ordered)):
+        is_faulty = torch.zeros(bound, dtype=torch.bool, device=values.device).index_fill_(
+            0, take(segments, faults), True
+        )
+        rows = where_true(take(is_faulty, segments))
+        mended = take(rows, order_by(take(segments, rows), *_counted_larger(take(ordered, rows))))
+        for column in (order, ordered):
+            column.scatter_(0, rows, take(column, mended))
+    return ordered, order
 
 
 def _rounded(values: Tensor, bits: int) -> tuple[Tensor, int] | None:
