@@ -12,7 +12,7 @@ from support import assert_same_arrays, workload
 
 import cocoeval_bridge as cb
 from cocoeval_bridge.engine import accumulate, curves, primitives, ranking
-from cocoeval_bridge.engine.overlaps import boxes, keypoints, masks
+from cocoeval_bridge.engine.overlaps import boxes, crowds, keypoints, masks
 
 TASKS = ("bbox", "segm", "keypoints")
 
@@ -45,15 +45,17 @@ def test_the_generator_makes_what_it_promises():
     assert seen == set(facts)
 
 
+@pytest.mark.parametrize("classes", [1, 9])
 @pytest.mark.parametrize("task", TASKS)
-def test_many_small_batches_and_threads_change_nothing(task, monkeypatch):
-    truth, results = workload(1, classes=9, task=task)
+def test_many_small_batches_and_threads_change_nothing(task, classes, monkeypatch):
+    truth, results = workload(1, classes=classes, task=task, crowds=0.2)
     expected = hurtful.textbook(
         truth, [{k: v for k, v in each.items() if k != "bbox" or task == "bbox"} for each in results], task
     )
     for module, names in {
         ranking: ("SMALLEST_BLOCK", "LARGEST_BLOCK"),
         boxes: ("BATCH_PAIRS", "BATCH_DETECTIONS"),
+        crowds: ("BATCH_PAIRS",),
         curves: ("BATCH_STEPS",),
         accumulate: ("WORTH_THREADS",),
         masks: ("BATCH_PAIRS", "BATCH_SPANS"),

@@ -117,7 +117,7 @@ def test_a_detection_takes_its_first_required_pair_and_else_its_first():
 
 pair_lists = st.dictionaries(
     st.tuples(st.integers(0, 1), st.integers(0, 5), st.integers(0, 6)),  # group, detection, object
-    st.sampled_from([(0.5, 0b001), (0.55, 0b001), (0.6, 0b011), (0.9, 0b111)]),  # overlap, the lanes that it reaches
+    st.tuples(st.sampled_from([0.5, 0.6, 0.9]), st.integers(0, 7)),  # overlap, the lanes in which it is close
     max_size=40,
 )
 
@@ -125,7 +125,6 @@ pair_lists = st.dictionaries(
 @given(pair_lists, st.lists(st.integers(0, 7), min_size=14, max_size=14), st.sets(st.integers(0, 13), max_size=7))
 def test_the_matcher_against_the_greedy_loop(written, required, reusable):
     table = {(6 * group + own, 7 * group + other): rest for (group, own, other), rest in written.items()}
-    required = [0 if each in reusable else lanes for each, lanes in enumerate(required)]
     expected = dict.fromkeys(table, 0)
     for lane in (1, 2, 4):
         taken = set()
@@ -144,7 +143,7 @@ def test_the_matcher_against_the_greedy_loop(written, required, reusable):
     keys = list(zip(*lists(matcher.pairs[:2]), strict=True))
     close, wanted = ints(*(table[key][1] for key in keys)), ints(*(required[key[1]] for key in keys))
     won = matcher.match(close, wanted, all_free(1, 14, "cpu")[0])
-    assert dict.fromkeys(table, 0) | dict(zip(keys, won.tolist(), strict=True)) == expected
+    assert dict(zip(keys, won.tolist(), strict=True)) == expected
 
 
 def test_a_curve_keeps_only_its_true_positives():

@@ -14,6 +14,8 @@ from devtools import shapes as drawn
 from support import FIXTURES, SHAPES_AP, edit, workload
 
 import cocoeval_bridge as cb
+from cocoeval_bridge.core.process_state import warnings_ignored
+from cocoeval_bridge.core.summary import class_mean
 from cocoeval_bridge.engine.replay import Resampler
 from cocoeval_bridge.reference import cache
 from cocoeval_bridge.reference.pool import Pool
@@ -41,6 +43,10 @@ def test_a_replicate_equals_pycocotools_on_those_images(task):
         part = with_images_repeated(truth, results, [run.images.ids[row] for row in np.flatnonzero(subset)])
         expected = hurtful.textbook(*part, task, loading.get("sigmas"), **scoring).eval
         _, arrays = resampler.arrays(np.array([~subset, subset]))
+        with warnings_ignored():
+            summary = class_mean(resampler.class_values(subset[None]), None)[0]
+        alone = cb.score(run.on_images(np.flatnonzero(subset)), **scoring).stats
+        np.testing.assert_allclose(summary, np.array([alone[name] for name in resampler.statistics], float), atol=1e-14)
         areas, caps = zip(*resampler.panels, strict=True)
         for name in ("precision", "recall"):
             wanted, labels = expected[name][..., areas, caps], arrays.labels.numpy()

@@ -85,8 +85,13 @@ def overlap_ratio(
     union -= shared
     if region is not None:
         union = xp.where(region, first_area, union)
+    return share_of(shared, union, xp, epsilon)
+
+
+def share_of(shared: Array, whole: Array, xp: ModuleType, epsilon: float = 0) -> Array:
+    """`shared / (whole + epsilon)`, and 0 for 0 / 0. It may change `whole`."""
     if epsilon:
-        union += epsilon
-    if not union.all():  # rare, and the test is quicker than the remedy
-        union = xp.where((union == 0) & (shared == 0), 1, union)
-    return shared / union
+        whole += epsilon
+    if not whole.all():  # rare, and the test is quicker than the remedy
+        whole = xp.where((whole == 0) & (shared == 0), 1, whole)
+    return shared / whole

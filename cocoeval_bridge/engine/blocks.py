@@ -12,9 +12,10 @@ from cocoeval_bridge.engine.lanes import Lanes
 from cocoeval_bridge.engine.matching import Matcher, all_free
 from cocoeval_bridge.engine.overlaps import pairs_in_rounds
 from cocoeval_bridge.engine.overlaps.pairs import Pairs
-from cocoeval_bridge.engine.primitives import inverse, take, where_true
-from cocoeval_bridge.engine.ranking import Block, curve_order
+from cocoeval_bridge.engine.primitives import as_tensor, inverse, quickest, take, where_true
+from cocoeval_bridge.engine.ranking import Block, curve_order, cut_for_threads
 from cocoeval_bridge.engine.tensors import RunTensors
+from cocoeval_bridge.engine.threads import side_by_side
 
 HIGHEST_THRESHOLD = 1 - 1e-10  # COCOeval's
 
@@ -52,10 +53,9 @@ def required_objects(run: RunTensors, grid: Grid, convention: Convention, kept: 
     return required, counted if convention.counts_crowds else required
 
 
-def totals_by_class(label: Tensor, weights: Tensor, class_count: int) -> Tensor:
-    """[classes, areas]: the sums of `weights`, which is [areas, objects], over each class's objects."""
-    totals = label.new_zeros(len(weights), class_count)
-    return totals.scatter_add_(1, label.expand_as(weights), weights.long()).T.contiguous()
+def totals_by_class(label: Tensor, chosen: Tensor, class_count: int) -> Tensor:
+    """[classes, areas]: how many of each class's objects are set in `chosen`, which is bool [areas, objects]."""
+    return torch.stack([torch.bincount(take(label, where_true(each)), minlength=class_count) for each in chosen], dim=1)
 
 
 def score_block(
@@ -66,7 +66,14 @@ def score_block(
     Unless `patient`, a block with too many pairs to hold at once raises TooManyPairs, and is not matched in rounds.
     """
     required = take(required_lanes, block.objects)
-    pairs, won = _matched_pairs(run, block, grid, convention, required, patient)
+
+    def matched_in(part: tuple[slice, Block]) -> tuple[Pairs, Tensor]:
+        objects, own = part
+        pairs, won = _matched_pairs(run, own, grid, convention, required[objects], patient)
+        return pairs._replace(object=pairs.object + objects.start), won
+
+    parts = side_by_side(matched_in, cut_for_threads(block), required.device)
+    pairs, won = Pairs.join(each for each, _ in parts), torch.cat([each for _, each in parts], dim=1)
     scores, slots = curve_order(run, block, convention)
     ranked, pair_place = take(block.detections, slots), take(inverse(slots), pairs.slot)
     matched, hit = detection_lanes(won, pair_place, take(required, pairs.object), len(slots))
@@ -110,7 +117,8 @@ def _matched_pairs(
 
 
 def _in_ranges(area: Tensor, grid: Grid) -> Tensor:
-    return torch.stack([(area >= low).logical_and_(area <= high) for _, low, high in grid.areas])
+    values = quickest(area)
+    return torch.stack([as_tensor((values >= low) & (values <= high)) for _, low, high in grid.areas])
 
 
 def _thresholds(grid: Grid, convention: Convention) -> Tensor:

@@ -15,7 +15,7 @@ from torch import Tensor
 from cocoeval_bridge.core.grid import Grid, Panel
 from cocoeval_bridge.engine.blocks import Outcomes
 from cocoeval_bridge.engine.lanes import Lanes
-from cocoeval_bridge.engine.primitives import offsets_of, owners_at, positions, take, where_true
+from cocoeval_bridge.engine.primitives import as_tensor, offsets_of, owners_at, positions, quickest, take, where_true
 from cocoeval_bridge.engine.threads import side_by_side
 
 BATCH_STEPS = 200_000  # over all the thresholds that are taken together
@@ -51,7 +51,7 @@ def steps_by_word(outcomes: Outcomes, grid: Grid, panels: Sequence[Panel]) -> li
 
 def false_if_unmatched(outcomes: Outcomes, grid: Grid, panels: Sequence[Panel]) -> list[Tensor]:
     """For each panel, bool [R]: the detections that are false positives unless they take an object."""
-    within_cap = {cap: outcomes.rank < grid.max_dets[cap] for cap in {cap for _, cap in panels}}
+    within_cap = {cap: as_tensor(quickest(outcomes.rank) < grid.max_dets[cap]) for cap in {cap for _, cap in panels}}
     return [outcomes.inside[area] & within_cap[cap] for area, cap in panels]
 
 

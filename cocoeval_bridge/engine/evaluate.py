@@ -128,7 +128,7 @@ def visit_overlaps(run: Run, lowest: float, visit: Callable[[Ints, Ints, Floats]
     tensors = RunTensors.of(run.as_one_class())
     ranking = Ranking(tensors, Grid(max_dets=(NO_CAP,)), COCO, Selection())
     for block in map(ranking.block, ranking.class_ranges):
-        for pairs in pairs_in_rounds(tensors, block, COCO, [lowest]):
+        for pairs in pairs_in_rounds(tensors, replace(block, needs_every_pair=True), COCO, [lowest]):
             rows = take(block.detections, pairs.slot), take(block.objects, pairs.object), pairs.overlap
             visit(*(each.numpy() for each in rows))
 

@@ -17,7 +17,7 @@ from cocoeval_bridge.core.convention import Integration, Ramp
 from cocoeval_bridge.core.grid import evenly_spaced
 from cocoeval_bridge.engine import primitives
 from cocoeval_bridge.engine.curves import Points
-from cocoeval_bridge.engine.primitives import expand, for_short_steps, take
+from cocoeval_bridge.engine.primitives import expand, quickest, take
 
 SHORT_RAMP = 0.01  # of recall
 
@@ -117,6 +117,6 @@ def scatter_maximum(samples: Tensor, reach: Reach, values: Tensor) -> None:
 
 def maximum_from_right(samples: Tensor) -> None:
     """Make each of `samples` [IoU, recalls, curves] the largest at its recall or above. Faster than `cummax`."""
-    rows, maximum = for_short_steps(samples), np.maximum if primitives.on_host(samples) else torch.maximum
+    rows, maximum = quickest(samples), np.maximum if primitives.on_host(samples) else torch.maximum
     for recall in reversed(range(samples.shape[1] - 1)):
         maximum(rows[:, recall], rows[:, recall + 1], out=rows[:, recall])

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from cocoeval_bridge.core.grid import Grid
 from cocoeval_bridge.core.ragged import Bools, Ints
-from cocoeval_bridge.engine.primitives import take
+from cocoeval_bridge.engine.primitives import as_tensor, quickest, take
 
 MOST_THRESHOLDS = 15  # in a word, so that one size range's lanes fit a positive int16
 
@@ -59,8 +59,13 @@ class Lanes:
         lowest = self._lowest_lanes(overlap.device).sum()
         # Reaching n thresholds sets the n low bits; multiplying repeats them in each size range.
         by_count = ((1 << torch.arange(self.width + 1, device=overlap.device)) - 1) * lowest
-        words = thresholds.to(overlap.device).split(self.width)
-        return [take(by_count, torch.bucketize(overlap, word, right=True)) for word in words]
+        values, words = quickest(overlap), []
+        for word in thresholds.split(self.width):
+            count = quickest(torch.zeros_like(overlap, dtype=torch.int8))
+            for threshold in word.tolist():  # faster than a search, whose branches the CPU cannot foresee
+                count += values >= threshold
+            words.append(take(by_count, as_tensor(count).long()))
+        return words
 
     def within_area(self, lanes: Tensor, area: int) -> Tensor:
         """int16 [N]: one size range's lanes of a word, moved down so that `locate` gives each threshold's bit."""

@@ -18,10 +18,10 @@ from torch import Tensor
 from cocoeval_bridge.core.convention import Convention
 from cocoeval_bridge.engine.overlaps.pairs import Pairs
 from cocoeval_bridge.engine.primitives import (
-    for_short_steps,
     is_first,
     offsets_of,
     positions,
+    quickest,
     stretches,
     take,
     where_true,
@@ -29,7 +29,7 @@ from cocoeval_bridge.engine.primitives import (
 from cocoeval_bridge.engine.ranking import Block
 from cocoeval_bridge.engine.sorting import falling_order, stable_sort
 
-Column = Any  # int64, a value for each pair, as `for_short_steps` gives it
+Column = Any  # int64, a value for each pair, as `quickest` gives it
 
 
 class Choices(NamedTuple):
@@ -73,8 +73,7 @@ class Matcher:
     """A block's pairs, laid out in turns. `pairs` has them by turn, then by detection, then best first."""
 
     def __init__(self, pairs: Pairs, block: Block, reusable: Tensor, convention: Convention) -> None:
-        """`reusable` marks the block's objects that any number of detections may take. None of them is required."""
-        pairs = _without_lesser_reusable(pairs, reusable, len(block.detections))
+        """`reusable` marks the block's objects that any number of detections may take."""
         slots, turn = _turns(pairs, block, reusable)
         self.pairs, detection = _by_preference(pairs, slots, block, convention)
         if not convention.fallback:  # a detection may try only its best object
@@ -93,7 +92,7 @@ class Matcher:
         """
         outcome = torch.empty_like(close)
         columns = (outcome, close, required, free, self.pairs.object, self._used_up)
-        won, is_close, is_required, is_free, objects, used_up = map(for_short_steps, columns)
+        won, is_close, is_required, is_free, objects, used_up = map(quickest, columns)
         for rows, choices in self._turns:
             were_free = is_free[objects[rows]]
             won[rows] = choices.pick(is_close[rows] & were_free, is_required[rows])
@@ -104,15 +103,6 @@ class Matcher:
 def all_free(words: int, object_count: int, device: torch.device) -> Tensor:
     """[words, objects + 1]: `free` for each word, before anything is matched. -1 has every bit set."""
     return torch.full((words, object_count + 1), -1, dtype=torch.int64, device=device)
-
-
-def _without_lesser_reusable(pairs: Pairs, reusable: Tensor, slot_count: int) -> Pairs:
-    """A reusable object is always free, so a detection never takes one that it overlaps less than another."""
-    rows = where_true(take(reusable, pairs.object))
-    slot, overlap = take(pairs.slot, rows), take(pairs.overlap, rows)
-    best = overlap.new_zeros(slot_count).scatter_reduce_(0, slot, overlap, "amax")
-    is_kept = torch.ones_like(pairs.slot, dtype=torch.bool).scatter_(0, rows, overlap == take(best, slot))
-    return pairs.take(where_true(is_kept))
 
 
 def _turns(pairs: Pairs, block: Block, reusable: Tensor) -> tuple[Tensor, Tensor]:
@@ -153,12 +143,12 @@ def _choices_by_turn(detection: Tensor, turn: Tensor) -> list[tuple[slice, Choic
     lengths, turn_starts = torch.bincount(detection), offsets_of(torch.bincount(turn))
     list_starts = offsets_of(lengths)
     cuts = take(list_starts, turn_starts)
-    last = for_short_steps(take(list_starts[1:] - 1 - take(cuts, turn), detection))
+    last = quickest(take(list_starts[1:] - 1 - take(cuts, turn), detection))
     longest = lengths.new_zeros(len(cuts) - 1).scatter_reduce_(0, turn, lengths, "amax").tolist()
     # Minus each pair's place in its list. Where d - 1 more is still negative, the sign bit fills the mask.
     behind = take(list_starts, detection).sub_(positions(detection))
     distances = [1 << power for power in range((max(longest) - 1).bit_length())]
-    masks = [for_short_steps((behind + (distance - 1)).bitwise_right_shift_(63)) for distance in distances]
+    masks = [quickest((behind + (distance - 1)).bitwise_right_shift_(63)) for distance in distances]
 
     def choices(start: int, stop: int, length: int) -> Choices:
         needed = range((length - 1).bit_length())

@@ -19,11 +19,11 @@ def on_host(tensor: Tensor) -> bool:
     return tensor.device.type == "cpu"
 
 
-def take(values: Tensor, index: Tensor) -> Tensor:
-    """`values[index]` along the first axis, without advanced indexing's overhead."""
-    if values.ndim > 1 and on_host(values):  # NumPy copies short rows twice as fast
-        return torch.from_numpy(values.numpy().take(index.numpy(), axis=0))
-    return values.index_select(0, index)
+def take(values: Tensor, index: Tensor, axis: int = 0) -> Tensor:
+    """`values[index]` along an axis, without advanced indexing's overhead."""
+    if values.ndim > 1 and on_host(values):  # there NumPy is twice as fast, or more
+        return torch.from_numpy(values.numpy().take(index.numpy(), axis))
+    return values.index_select(axis, index)
 
 
 def zeros(shape: tuple[int, ...], device: torch.device) -> Tensor:
@@ -32,9 +32,14 @@ def zeros(shape: tuple[int, ...], device: torch.device) -> Tensor:
     return torch.from_numpy(np.zeros(shape)) if on_host(blank) else blank.new_zeros(shape)
 
 
-def for_short_steps(tensor: Tensor) -> Any:
-    """The same memory for a loop of operators and indexing on few values each, where NumPy has far less overhead."""
+def quickest(tensor: Tensor) -> Any:
+    """The same memory, for operators and indexing. NumPy compares faster, and has less overhead on few values."""
     return tensor.numpy() if on_host(tensor) else tensor
+
+
+def as_tensor(values: Any) -> Tensor:
+    """Back from `quickest`."""
+    return values if isinstance(values, Tensor) else torch.from_numpy(values)
 
 
 def positions(like: Tensor) -> Tensor:
@@ -55,7 +60,8 @@ def inverse(order: Tensor) -> Tensor:
 def is_first(keys: Tensor) -> Tensor:
     """Which entries begin a stretch of equal keys: [5, 5, 8] gives [True, False, True]."""
     first = torch.ones_like(keys, dtype=torch.bool)
-    torch.ne(keys[1:], keys[:-1], out=first[1:])
+    values = quickest(keys)
+    quickest(first)[1:] = values[1:] != values[:-1]
     return first
 
 

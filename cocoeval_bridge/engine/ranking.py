@@ -1,6 +1,7 @@
 """Stage 1, rank: sort objects and detections into groups of one class and image, the best detection first."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise, starmap
 
 import torch
 from torch import Tensor
@@ -33,6 +34,7 @@ class Block:
     group_start: Tensor  # [groups], the first slot
     group_size: Tensor  # [groups], its detections within the largest cap
     is_never_false: Tensor | None = None  # bool [slots]: its class is only partly labelled on its image
+    needs_every_pair: bool = False  # also those that could never be a match
 
 
 class Ranking:
@@ -84,6 +86,32 @@ class Ranking:
             return None
         image, label = (take(each, rows) for each in (self._run.detections.image, self._run.detections.label))
         return take(self._partly_labelled, group_keys(self._run, image, label))
+
+
+def cut_for_threads(block: Block) -> list[tuple[slice, Block]]:
+    """The block's groups in a part for each thread that it has to itself: (which of its objects, the part).
+
+    Parts keep the block's slots.
+    """
+    count = min(thread_count(block.scores.device), 2 * len(block.detections) // SMALLEST_BLOCK)
+    if count < 2:
+        return [(slice(0, len(block.objects)), block)]
+    parts = []
+    share = int(block.group_size.sum()) // count + 1
+    ends = block.group_size.cumsum(0)
+    inner = torch.searchsorted(ends, torch.arange(1, count, device=ends.device) * share)
+    cuts = torch.cat([inner.new_zeros(1), inner, inner.new_full((1,), len(ends))])
+    object_cuts = torch.searchsorted(block.object_group, cuts).tolist()
+    for (first, end), objects in zip(pairwise(cuts.tolist()), starmap(slice, pairwise(object_cuts)), strict=True):
+        part = replace(
+            block,
+            objects=block.objects[objects],
+            object_group=block.object_group[objects] - first,
+            group_start=block.group_start[first:end],
+            group_size=block.group_size[first:end],
+        )
+        parts.append((objects, part))
+    return parts
 
 
 def curve_order(run: RunTensors, block: Block, convention: Convention) -> tuple[Tensor, Tensor]:

@@ -5,6 +5,7 @@ Matching stays within an image, so none of these needs it done again. Only the l
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -44,7 +45,8 @@ class Replay:
         self.statistics = {
             name: each for name, each in result.statistics.items() if each.panel(grid) and name in (names or [name])
         }
-        self.panels = sorted({panel for each in self.statistics.values() if (panel := each.panel(grid))})
+        precisions = (each for each in self.statistics.values() if not each.recall)  # a recall needs no curve
+        self.panels = sorted({panel for each in precisions if (panel := each.panel(grid))} or {(0, 0)})
         self._rules = BENCHMARKS[run.benchmark].rules
         self._counted = torch.from_numpy(matches.counted)
         self._object_label = torch.from_numpy(grid.class_of(run.objects.label))
@@ -90,6 +92,17 @@ class Reorderer(Replay):
         return np.array([summariser.overall(statistic._replace(iou=each)) or 0 for each in self._grid.iou])
 
 
+class _Tally(NamedTuple):
+    """Amounts to add up, each on an image and in a class."""
+
+    image: Ints
+    label: Ints
+    amount: Floats
+
+    def by_class(self, subset: Bools, class_count: int) -> Floats:
+        return np.bincount(self.label, self.amount * subset[self.image], class_count).astype(np.float64)
+
+
 class Resampler(Replay):
     """The summary on subsets of the images, as COCOeval gives it with only those. A subset is bool [images].
 
@@ -110,6 +123,25 @@ class Resampler(Replay):
         # In the order in which `Steps.new_false` counts them.
         are_false = false_if_unmatched(self._outcomes, self._grid, self.panels)
         self._false_images = torch.cat([take(image, where_true(each)) for each in are_false])
+        self._recalls = {
+            place: self._found_and_to_find(run, each)
+            for place, each in enumerate(self.statistics.values())
+            if each.recall
+        }
+
+    def _found_and_to_find(self, run: Run, statistic: Statistic) -> list[_Tally]:
+        """The two sides of a recall. A detection counts by the share of the thresholds at which it is a hit."""
+        grid, matches, panel = self._grid, self._result.matches, statistic.panel(self._grid)
+        assert matches is not None and panel is not None
+        (area, cap), hit = panel, self._outcomes.hit.numpy()
+        places = np.flatnonzero(hit.any(axis=0) & (matches.rank < grid.max_dets[cap]))
+        thresholds = range(len(grid.iou)) if statistic.iou is None else [grid.iou_index(statistic.iou) or 0]
+        share = np.mean([Lanes.of(grid).has(hit[:, places], each, area) for each in thresholds], axis=0)
+        found, objects = matches.ranked[places[share > 0]], np.flatnonzero(matches.counted[area])
+        return [
+            _Tally(run.detections.image[found], grid.class_of(run.detections.label[found]), share[share > 0]),
+            _Tally(run.objects.image[objects], grid.class_of(run.objects.label[objects]), np.ones(len(objects))),
+        ]
 
     def arrays(self, subsets: Bools) -> Iterator[Arrays]:
         """For each row of `subsets`, the arrays for `self.panels`."""
@@ -143,7 +175,7 @@ class Resampler(Replay):
         passes = [subsets[start : start + together] for start in range(0, len(subsets), together)]
 
         def values(some: Bools) -> list[Floats]:
-            return list(map(self._class_values, self.arrays(some)))
+            return list(map(self._class_values, some, self.arrays(some)))
 
         return np.concatenate(side_by_side(values, passes, self._counted.device, step_count > WORTH_THREADS))
 
@@ -154,9 +186,14 @@ class Resampler(Replay):
         image, label = self._images_and_classes
         return np.array([[np.bincount(label, is_in[image], self._class_count)] for is_in in subsets], np.float64)
 
-    def _class_values(self, arrays: Arrays) -> Floats:
-        values = np.full((len(self.statistics), self._class_count), np.nan)
-        values[:, arrays.labels.numpy()] = list(map(self._summariser(arrays).by_class, self.statistics.values()))
+    def _class_values(self, subset: Bools, arrays: Arrays) -> Floats:
+        values, summariser = np.full((len(self.statistics), self._class_count), np.nan), self._summariser(arrays)
+        for place, statistic in enumerate(self.statistics.values()):
+            if statistic.recall:
+                found, to_find = (each.by_class(subset, self._class_count) for each in self._recalls[place])
+                np.divide(found, to_find, out=values[place], where=to_find > 0)
+            else:
+                values[place, arrays.labels.numpy()] = summariser.by_class(statistic)
         counts_empty = [each.counts_empty for each in self.statistics.values()]
         values[counts_empty] = np.nan_to_num(values[counts_empty])
         return values

@@ -9,6 +9,7 @@ from torch import Tensor
 from cocoeval_bridge.core.boxes import box_area, extents_of, overlap_ratio, shared_area
 from cocoeval_bridge.core.convention import Convention
 from cocoeval_bridge.engine.overlaps.centres import Centres
+from cocoeval_bridge.engine.overlaps.crowds import best_regions
 from cocoeval_bridge.engine.overlaps.pairs import PairCounter, Pairs, over_all_pairs, over_ranges
 from cocoeval_bridge.engine.primitives import take, where_true
 from cocoeval_bridge.engine.ranking import Block
@@ -52,7 +53,13 @@ def box_pairs(
             for near, centre in centres.near(boxes, group, [boxes[:, axis] * spread for axis in (2, 3)])
         )
 
-    parts = [over_all_pairs(with_anything, block, where_true(anywhere), BATCH_PAIRS)]
+    if block.needs_every_pair or convention.float32 or not region.any():
+        parts = [over_all_pairs(with_anything, block, where_true(anywhere), BATCH_PAIRS)]
+    else:
+        parts = [
+            over_all_pairs(with_anything, block, where_true(anywhere & ~region), BATCH_PAIRS),
+            best_regions(block, where_true(region), objects, detection_boxes, convention).reaching(lowest),
+        ]
     if len(searched):
         centres = Centres(take(objects, searched), take(block.object_group, searched), len(block.group_start))
         parts.append(over_ranges(partial(with_nearby, centres), block.group_start, block.group_size, BATCH_DETECTIONS))

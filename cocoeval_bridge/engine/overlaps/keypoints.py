@@ -5,6 +5,7 @@ detection's point lies from it. Points are [N, points, 3]: x, y and a visibility
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -17,8 +18,8 @@ from cocoeval_bridge.engine.primitives import positions, take, where_true
 from cocoeval_bridge.engine.ranking import Block
 from cocoeval_bridge.engine.tensors import RunTensors
 
-BATCH_POINTS = 200_000
-ROUGH_ERROR = 1e-4  # far more than float32 can be off by
+BATCH_POINTS = 150_000
+ROUGH_ERROR = 1e-3  # far more than float32 can be off by
 NEGLIGIBLE_EXPONENT = -30  # exp is slow on what underflows
 
 
@@ -58,15 +59,48 @@ def keypoint_pairs(
         if convention.float32:
             error = squared / (variance * (scale + convention.epsilon) * 2)
             similarity = (error.neg_().exp_() * used).sum(1) / (used.sum(1).float() + convention.epsilon)
-            return Pairs(slots, partners, similarity.double()).reaching(lowest)
-        # A rough OKS in float32 rules most pairs out. The rest get COCOeval's very bits.
-        exponent = squared.div_(variance).div_(scale + np.spacing(1)).mul_(-0.5)
-        rough = exponent.float().clamp_(min=NEGLIGIBLE_EXPONENT).exp_().mul_(used).sum(1) / used.sum(1).clamp_(min=1)
-        close = where_true(rough >= lowest - ROUGH_ERROR)
-        exact = _mean_exponential(take(exponent, close), take(used, close))
-        return Pairs(take(slots, close), take(partners, close), exact).reaching(lowest)
+        else:
+            similarity = _mean_exponential(squared.div_(variance).div_(scale + np.spacing(1)).mul_(-0.5), used)
+        return Pairs(slots, partners, similarity.double()).reaching(lowest)
 
-    return over_all_pairs(measure, block, positions(block.objects), BATCH_POINTS // len(variance) + 1)
+    batch = BATCH_POINTS // len(variance) + 1
+    if convention.float32:
+        return over_all_pairs(measure, block, positions(block.objects), batch)
+    # A rough OKS rules most pairs out. The rest get COCOeval's very bits.
+    rough = _RoughSimilarity(low, high, variance * (area[:, None] + np.spacing(1)), averaged)
+
+    def close(is_blank: bool, slots: Tensor, partners: Tensor) -> Pairs:
+        similarity = rough(take(predicted, take(block.detections, slots)), partners, is_blank)
+        return Pairs(slots, partners, similarity).reaching(lowest - ROUGH_ERROR)
+
+    near = Pairs.join(
+        over_all_pairs(partial(close, each), block, where_true(blank[:, 0] == each), batch) for each in (False, True)
+    )
+    return Pairs.join(map(measure, near.slot.split(batch), near.object.split(batch)))
+
+
+class _RoughSimilarity:
+    """OKS in float32 and in few operations. It is never more than ROUGH_ERROR too low."""
+
+    def __init__(self, low: Sequence[Tensor], high: Sequence[Tensor], spread: Tensor, averaged: Tensor) -> None:
+        """All are [objects, points]; `low` and `high` have one for each axis. `spread` is area times variance."""
+        # In the layout of a detection's points, so that whole rows subtract.
+        start, end = (torch.stack([*each, torch.zeros_like(spread)], dim=2) for each in (low, high))
+        self._centre = (start + end) / 2
+        self._reach = ((end - start) * 0.5001 + self._centre.abs() * 1e-12).float()  # widened past any rounding
+        self._weight = (averaged / spread).mul_(-0.5).nan_to_num_(0).float().clamp_(min=-1e30)
+        self._counted = averaged.sum(1)
+
+    def __call__(self, guess: Tensor, objects: Tensor, have_extent: bool) -> Tensor:
+        """float64 [P], for points [P, points, 3] that it may change. With `have_extent`, the targets are boxes."""
+        offset = guess.sub_(take(self._centre, objects)).float()
+        if have_extent:
+            offset.abs_().sub_(take(self._reach, objects)).clamp_(min=0)
+        squared = offset.mul_(offset).view(-1, 3)
+        exponent = (squared[:, 0] + squared[:, 1]).view(offset.shape[:2]).mul_(take(self._weight, objects))
+        total, counted = exponent.clamp_(min=NEGLIGIBLE_EXPONENT).exp_().sum(1).double(), take(self._counted, objects)
+        # A point that is not averaged has no weight, and so added 1.
+        return total.sub_(offset.shape[1] - counted).div_(counted.clamp_(min=1)).nan_to_num_(1)
 
 
 def _distance(guess: Tensor, low: Tensor, high: Tensor) -> Tensor:

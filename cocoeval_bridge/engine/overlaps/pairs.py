@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cocoeval_bridge.engine.primitives import batches, expand, take, where_true
+from cocoeval_bridge.engine.primitives import as_tensor, batches, expand, quickest, take, where_true
 from cocoeval_bridge.engine.ranking import Block
 from cocoeval_bridge.engine.threads import side_by_side
 
@@ -23,7 +23,7 @@ class Pairs(NamedTuple):
         return Pairs(*(take(column, index) for column in self))
 
     def reaching(self, threshold: float) -> "Pairs":
-        return self.take(where_true(self.overlap >= threshold))
+        return self.take(where_true(as_tensor(quickest(self.overlap) >= threshold)))
 
     @classmethod
     def join(cls, parts: Iterable["Pairs"]) -> "Pairs":
