@@ -12,8 +12,13 @@ from pycocotools import mask as coco_mask
 from support import assert_refused, assert_same_arrays, codes, edit, workload
 
 import cocoeval_bridge as cb
+from cocoeval_bridge.core.convention import COCO
+from cocoeval_bridge.core.grid import Grid
 from cocoeval_bridge.core.masks.segmentations import decode
 from cocoeval_bridge.core.masks.sources import Rle
+from cocoeval_bridge.engine.conventions import by_name
+from cocoeval_bridge.engine.evaluate import Rescorer, evaluate
+from cocoeval_bridge.explain import coarse_labels
 from cocoeval_bridge.explain.coarse_masks import as_trainer_sees
 
 WIDTH, HEIGHT = 37, 29
@@ -63,6 +68,38 @@ def test_saved_masks_are_grown_back_by_half_an_input_pixel():
     for row in range(len(run.detections)):
         saved = tensor(run.detections.masks.spans.bitmap(row, 640, 480))[None].float()
         np.testing.assert_array_equal(grown.bitmap(row, 640, 480), max_pool2d(saved, 5, 1, 2)[0])
+
+
+@pytest.mark.parametrize("input_size", [640, 160, 1024, 5120])  # cells of 4, 16, 2.5 and 0.5 pixels
+def test_coarse_labels_are_drawn_on_one_grid_and_enlarged_bilinearly(input_size, monkeypatch):
+    from torch import tensor
+    from torch.nn.functional import interpolate
+
+    monkeypatch.setattr(coarse_labels, "BATCH_SPANS", 2_000)
+    truth, results = workload(images=3, side=250, crowds=0.2, task="segm")
+    for number, outline in enumerate([[0, 0, 640, 0, 640, 480, 0, 480], [9, 0, 90, 0, 300, 480, 9, 480, 60, 200]]):
+        truth["annotations"][number] |= {"segmentation": [outline], "iscrowd": 0}
+    run = cb.load(truth, results, task="segm")
+    given, ours = run.objects.masks.spans, as_trainer_sees(run, input_size).objects.masks.spans
+    cell = 4 * 640 / input_size
+    y, x = np.meshgrid(*((np.arange(side / cell) + 0.5) * cell for side in (480, 640)), indexing="ij")
+    for image in range(3):
+        owner, rows = np.full(x.shape, -1), np.flatnonzero((run.objects.image == image) & ~run.objects.crowd)
+        for row in sorted(rows, key=lambda row: -given.area[row]):
+            for dx, dy in np.array([[-1, 0], [1, 0], [0, -1], [0, 1]]) * cell / 4:
+                owner[given.bitmap(row, 640, 480)[(y + dy).astype(int), (x + dx).astype(int)]] = row
+        for row in rows:
+            level = interpolate(tensor(owner == row).double()[None, None], (480, 640), mode="bilinear")[0, 0].numpy()
+            is_clear = abs(level - 0.5) > 1e-6
+            np.testing.assert_array_equal(ours.bitmap(row, 640, 480)[is_clear], level[is_clear] > 0.5)
+    crowds = np.flatnonzero(run.objects.crowd)
+    assert len(crowds) and np.array_equal(ours.take(crowds).bounds, given.take(crowds).bounds)
+
+
+def test_remembered_overlaps_change_no_result():
+    run, rescore = cb.load(*workload(task="segm", crowds=0.2), task="segm"), Rescorer("cpu")
+    for grid, rules in [(Grid((0.75,)), COCO), (Grid(), by_name("ultralytics")), (Grid((0.1, 0.5)), COCO)] * 2:
+        np.testing.assert_array_equal(rescore(run, grid, rules).precision, evaluate(run, grid, rules).precision)
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """Pairing and matching one block, and handing its detections on in the order that the curves take them."""
 
+import threading
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -67,9 +69,12 @@ def score_block(
     """
     required = take(required_lanes, block.objects)
 
+    # Two threads that each take many short steps only trade the interpreter's lock, so the parts match one at a time.
+    one_at_a_time = threading.Lock()
+
     def matched_in(part: tuple[slice, Block]) -> tuple[Pairs, Tensor]:
         objects, own = part
-        pairs, won = _matched_pairs(run, own, grid, convention, required[objects], patient)
+        pairs, won = _matched_pairs(run, own, grid, convention, required[objects], patient, one_at_a_time)
         return pairs._replace(object=pairs.object + objects.start), won
 
     parts = side_by_side(matched_in, cut_for_threads(block), required.device)
@@ -96,7 +101,13 @@ def detection_lanes(won: Tensor, detection: Tensor, required: Tensor, count: int
 
 
 def _matched_pairs(
-    run: RunTensors, block: Block, grid: Grid, convention: Convention, required: Tensor, patient: bool
+    run: RunTensors,
+    block: Block,
+    grid: Grid,
+    convention: Convention,
+    required: Tensor,
+    patient: bool,
+    lock: AbstractContextManager[bool],
 ) -> tuple[Pairs, Tensor]:
     """The pairs that are a match in any lane, and those lanes as [words, P]."""
     lanes, thresholds = Lanes.of(grid), _thresholds(grid, convention)
@@ -107,7 +118,8 @@ def _matched_pairs(
         close, is_required = lanes.reached(matcher.pairs.overlap, thresholds), take(required, matcher.pairs.object)
         # To match once, each pair contends in every lane as it does at the lowest threshold, which all pairs reach.
         tries = lanes.everywhere(torch.ones_like(is_required).bool()) if convention.matches_once else close
-        won = torch.stack([matcher.match(tries[word], is_required, free[word]) for word in range(lanes.words)])
+        with lock:
+            won = torch.stack([matcher.match(tries[word], is_required, free[word]) for word in range(lanes.words)])
         if convention.matches_once:
             won &= torch.stack(close)
         kept = where_true((won[0] if len(won) == 1 else won.amax(0)).bool())  # no set of lanes is negative

@@ -20,6 +20,7 @@ from cocoeval_bridge.engine.blocks import ScoredBlock, required_objects, score_b
 from cocoeval_bridge.engine.integration import INTEGRATION_RULES
 from cocoeval_bridge.engine.lanes import Lanes
 from cocoeval_bridge.engine.matches import Matches
+from cocoeval_bridge.engine.memo import PairMemo
 from cocoeval_bridge.engine.operating_point import trainer_operating_point
 from cocoeval_bridge.engine.overlaps import pairs_in_rounds
 from cocoeval_bridge.engine.primitives import offsets_of, take
@@ -39,6 +40,22 @@ def evaluate(
     """
     grid = grid or official_grid(run.task, run.benchmark)
     return evaluate_tensors(RunTensors.of(run, device), grid, convention or BENCHMARKS[run.benchmark].rules, patient)
+
+
+class Rescorer:
+    """Scores a few runs by many sets of rules. What two masks share is the same under all, and is counted once."""
+
+    def __init__(self, device: str) -> None:
+        self._device = device
+        self._seen: dict[int, tuple[Run, RunTensors]] = {}  # by the run's `id`, which keeping the run keeps its own
+
+    @engine_work()
+    def __call__(self, run: Run, grid: Grid, convention: Convention) -> Result:
+        if id(run) not in self._seen:
+            tensors = RunTensors.of(run, self._device)
+            memo = PairMemo(len(run.objects), len(run.detections), tensors.scores.device)
+            self._seen[id(run)] = run, replace(tensors, shared_pixels=memo)
+        return evaluate_tensors(self._seen[id(run)][1], grid, convention)
 
 
 @engine_work()

@@ -14,6 +14,7 @@ from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.benchmarks.base import Benchmark
 from cocoeval_bridge.core.findings import refusal
 from cocoeval_bridge.core.run import Run, Shapes, SigmaRule
+from cocoeval_bridge.engine.memo import PairMemo
 from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.tasks.base import Task
 
@@ -50,6 +51,7 @@ class RunTensors:
     # `Images.checks`, each as image * classes + label
     absent: Tensor | None = None
     partly_labelled: Tensor | None = None
+    shared_pixels: PairMemo | None = None  # of masks, if the run is to be scored again
 
     @classmethod
     def of(cls, run: Run, device: str | torch.device = "cpu") -> "RunTensors":

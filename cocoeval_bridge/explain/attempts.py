@@ -39,12 +39,12 @@ def attempts(
     run: Run, tools: Iterable[tuple[Grid, Convention]], metrics: Collection[str], input_size: int, device: str
 ) -> Iterator[Attempt]:
     """Each of `metrics` that each tool has, on the run as that tool saw it."""
-    from cocoeval_bridge.engine.evaluate import evaluate
+    from cocoeval_bridge.engine.evaluate import Rescorer
     from cocoeval_bridge.explain.coarse_masks import as_trainer_sees
 
-    coarse = cache(lambda: as_trainer_sees(run, input_size))
+    evaluate, coarse = Rescorer(device), cache(lambda: as_trainer_sees(run, input_size))
     for grid, rules in tools:
         is_coarse = has_coarse_masks(rules, run)
         quick = rules if set(metrics) & set(OPERATING_POINT) else replace(rules, operating_point=False)
-        stats = evaluate(coarse() if is_coarse else run, grid, quick, device).stats
+        stats = evaluate(coarse() if is_coarse else run, grid, quick).stats
         yield from attempts_of(rules, stats, metrics, COARSE_MASK_SLACK if is_coarse else rules.saved_file_slack)

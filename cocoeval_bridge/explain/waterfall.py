@@ -9,7 +9,7 @@ from cocoeval_bridge.core.file_names import base_name, without_image_suffix
 from cocoeval_bridge.core.findings import listed
 from cocoeval_bridge.core.ragged import Bools, Floats
 from cocoeval_bridge.core.result import Result
-from cocoeval_bridge.engine.evaluate import evaluate
+from cocoeval_bridge.engine.evaluate import Rescorer
 from cocoeval_bridge.explain.stages import TITLES, UNCHANGED, Stage
 
 SHOWN = 3
@@ -32,12 +32,13 @@ class Step:
 def waterfall(stages: Sequence[Stage], metric: str, device: str) -> tuple[float, float, list[Step]]:
     """The first and the last stage's `metric`, such as AP50, and steps that sum to the way from one to the other."""
     results: list[Result] = []
+    evaluate = Rescorer(device)
     for index, stage in enumerate(stages):
         before = stages[index - 1]
         same = index and stage.run is before.run and (stage.convention, stage.grid) == (before.convention, before.grid)
         grid = replace(stage.grid, areas=stage.grid.areas[:1], max_dets=stage.grid.max_dets[-1:], class_agnostic=False)
         results.append(
-            results[-1] if same else evaluate(stage.run, grid, replace(stage.convention, operating_point=False), device)
+            results[-1] if same else evaluate(stage.run, grid, replace(stage.convention, operating_point=False))
         )
 
     # Each knob is measured on the classes that count all the way; the rest of the gap is the change of classes.

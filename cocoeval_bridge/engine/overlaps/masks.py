@@ -1,6 +1,7 @@
 """Pairs of masks, by IoU, measured on their spans with no bitmap. A span is an unbroken stretch of a mask's pixels."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -45,7 +46,8 @@ def mask_pairs(
         boxes = take(detections["boxes"], own), take(objects["boxes"], other)
         at_most = shared_area(extents_of(boxes[0]), extents_of(boxes[1]), torch)
         slots, partners, _ = reaching(slots, partners, at_most)
-        return reaching(slots, partners, _shared_pixels(detections, objects, *rows_of(slots, partners)))
+        rows, count = rows_of(slots, partners), partial(_shared_pixels, detections, objects)
+        return reaching(slots, partners, run.shared_pixels.values(*rows, count) if run.shared_pixels else count(*rows))
 
     return over_all_pairs(measure, block, positions(block.objects), BATCH_PAIRS)
 
