@@ -9,10 +9,11 @@ import pandas as pd
 import pytest
 from devtools import shapes as drawn
 from scipy import stats
-from support import edit
+from support import edit, workload
 
 import cocoeval_bridge as cb
 from cocoeval_bridge.analysis.uncertainty import Spread, difference_interval
+from cocoeval_bridge.workflows.differences import have_same_truth
 
 METHODS = {"Base_line": 0.06, "Twin & co": 0.06, "Ours": 0.01}
 PAPER = """
@@ -149,3 +150,22 @@ def test_equal_methods_are_seldom_called_different_and_a_real_gain_is_seen():
 
     assert np.mean([called_different(0) for _ in range(2000)]) <= 0.06
     assert np.mean([called_different(0.02) for _ in range(200)]) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("task", "change"),
+    [
+        ("bbox", lambda truth: truth["annotations"][0].update(iscrowd=1 - truth["annotations"][0]["iscrowd"])),
+        ("bbox", lambda truth: truth["annotations"][0].update(area=1)),
+        ("bbox", lambda truth: truth["categories"].append({"id": 99, "name": "one more"})),
+        ("segm", lambda truth: truth["annotations"][0].update(segmentation=[[0, 0, 9, 0, 9, 9]])),
+        ("keypoints", lambda truth: truth["annotations"][0]["keypoints"].__setitem__(0, 1.25)),
+    ],
+)
+def test_models_on_other_labels_are_not_compared_though_the_boxes_are_the_same(task, change):
+    truth, results = workload(images=4, task=task)
+    first, again = (cb.load(truth, results, task=task) for _ in range(2))
+    assert have_same_truth(first, again)
+    change(truth)
+    with pytest.raises(cb.InputError, match="same images and labels"):
+        cb.compare([first, cb.load(truth, results, task=task)])

@@ -1,14 +1,15 @@
 """Whether one model or method scores higher than another, by more than luck."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cocoeval_bridge.analysis.uncertainty import Interval, Spread, difference_interval
+from cocoeval_bridge.core.masks.segmentations import Masks
 from cocoeval_bridge.core.result import Result
-from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.core.run import Objects, Run
 
 CLASSES_SHOWN = 3
 OF_WEIGHTS = (
@@ -77,11 +78,21 @@ def difference(a: Side, b: Side, metric: str, comparisons: int) -> Difference:
 
 
 def have_same_truth(one: Run, other: Run) -> bool:
-    same_rows = all(
-        np.array_equal(getattr(one.objects, name), getattr(other.objects, name)) for name in ("image", "label", "boxes")
+    """Whether their scores differ only through their detections. Ids may differ, since they only name things."""
+    columns = [each.name for each in fields(Objects) if each.name != "ids"]
+    return _setting(one) == _setting(other) and all(
+        _is_same_column(getattr(one.objects, name), getattr(other.objects, name)) for name in columns
     )
-    return (
-        same_rows
-        and (one.task, one.benchmark) == (other.task, other.benchmark)
-        and list(one.images.names) == list(other.images.names)
-    )
+
+
+def _setting(run: Run) -> tuple[object, ...]:
+    """What a score depends on besides the objects and the detections."""
+    lists = (run.images.names, run.images.checks, run.classes.names, run.classes.frequencies)
+    return run.task, run.benchmark, run.sigmas, *map(list, lists)
+
+
+def _is_same_column(one: Any, other: Any) -> bool:
+    if isinstance(one, Masks) and isinstance(other, Masks):
+        first, second = one.spans, other.spans
+        return np.array_equal(first.offsets, second.offsets) and np.array_equal(first.bounds, second.bounds)
+    return one is other if one is None or other is None else np.array_equal(one, other)
