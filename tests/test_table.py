@@ -129,6 +129,12 @@ def test_a_slip_in_the_description_is_named(paper, cli, old, new, named):
     assert named in cli("table", paper).err
 
 
+def test_costs_for_no_method_are_refused(shapes, paper, cli):
+    edit(shapes.root / "costs.csv", lambda text: text.replace("Ours", "Uors"))
+    ran = cli("table", paper)
+    assert ran.status == 2 and "costs for 'Uors'" in ran.err
+
+
 def test_with_no_luck_of_the_images_the_interval_is_welchs():
     a, b = [0.40, 0.41, 0.43], [0.44, 0.47, 0.45, 0.50]
     sides = [[Spread(each, np.full(5, each)) for each in side] for side in (a, b)]

@@ -108,7 +108,7 @@ def compare(
     first, *others = runs.values()
     if not all(have_same_truth(first, other) for other in others):
         raise refusal("wrong-split", "The models were not run on the same images and labels, so they cannot be paired.")
-    given = costs_of(runs, costs) if costs else {}
+    given = costs_of(runs, costs, others_allowed=True) if costs else {}  # one list may serve many comparisons
     cards = {name: completed(card_beside(run), given.get(name)) for name, run in runs.items()}
     if (tuple(weights), target_fps) != (DEFAULT_WEIGHTS, DEFAULT_FPS) and not any(
         card and card.latency_ms for card in cards.values()

@@ -62,12 +62,16 @@ def completed(measured: ModelCard | None, given: ModelCard | None) -> ModelCard 
     return msgspec.structs.replace(measured, **(of_latency | own))
 
 
-def costs_of(names: Collection[str], path: Path) -> dict[str, ModelCard]:
-    """The cards that a CSV has for these models."""
-    cards = {name: card for name, card in _read_costs(path).items() if name in names}
-    if not cards:
+def costs_of(names: Collection[str], path: Path, others_allowed: bool) -> dict[str, ModelCard]:
+    """The cards that a CSV has for these models. Unless `others_allowed`, a row for any other is taken for a slip."""
+    cards = _read_costs(path)
+    unknown = [repr(name) for name in cards if name not in names]
+    if len(unknown) == len(cards):
         raise refusal("bad-option", f"{path.name} names none of the models: {listed(names)}. Use these names in it.")
-    return cards
+    if unknown and not others_allowed:
+        problem = f"has costs for {listed(unknown)}, but the methods are {listed(names)}"
+        raise refusal("bad-option", f"{path.name} {problem}. Correct the name, or remove its row.")
+    return {name: card for name, card in cards.items() if name in names}
 
 
 def _read_costs(path: Path) -> dict[str, ModelCard]:

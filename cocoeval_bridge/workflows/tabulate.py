@@ -56,7 +56,7 @@ def tabulate(path: Path, options: Options, progress: Progress = silent) -> Table
     paper = read_paper(path, findings)
     cards: dict[str, ModelCard] = {}
     with findings.collecting():
-        cards = costs_of(paper.methods, paper.costs) if paper.costs else {}
+        cards = costs_of(paper.methods, paper.costs, others_allowed=False) if paper.costs else {}
     loaded = [
         each._replace(card=completed(each.card, cards.get(each.method)))
         for each in _load_all(paper, path, options, findings, progress)
