@@ -135,6 +135,13 @@ def test_costs_for_no_method_are_refused(shapes, paper, cli):
     assert ran.status == 2 and "costs for 'Uors'" in ran.err
 
 
+def test_input_sizes_are_compared_though_the_first_run_states_none(shapes, paper, cli):
+    for seed, size in ((1, 640), (2, 1280)):
+        shapes.write(f"runs/1/seed{seed}/model.json", {"format_version": 1, "name": "twin", "input_size": size})
+    ran = cli("table", paper)
+    assert ran.status == 2 and "input size 1280, and another of its runs 640" in ran.err
+
+
 def test_with_no_luck_of_the_images_the_interval_is_welchs():
     a, b = [0.40, 0.41, 0.43], [0.44, 0.47, 0.45, 0.50]
     sides = [[Spread(each, np.full(5, each)) for each in side] for side in (a, b)]

@@ -1,18 +1,19 @@
 """One record for a whole table: its runs' own records, and the numbers that were made of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
-from cocoeval_bridge.core.findings import Finding, Findings, InputError, listed, refusal
+from cocoeval_bridge.core.findings import Finding, Findings, listed, refusal
 from cocoeval_bridge.core.option_values import REPLICATES, SEED
 from cocoeval_bridge.core.progress import Progress, silent
 from cocoeval_bridge.core.summary import Stats
 from cocoeval_bridge.workflows.model_card import ModelCard
 from cocoeval_bridge.workflows.record import FORMAT_VERSION, INTERVAL_METHOD, Record, make_record
 from cocoeval_bridge.workflows.reproduce import OTHER_DRAWS, Change, Recomputed, differing, has_same_draws, reproduce
+from cocoeval_bridge.workflows.run_refusals import RunRefusals
 from cocoeval_bridge.workflows.table import Design, Row, Table, make_entry
 from cocoeval_bridge.workflows.verify import Verification
 
@@ -69,7 +70,7 @@ def make_table_record(table: Table, folder: Path) -> TableRecord:
 
 def reproduce_table(record: TableRecord, folder: Path, progress: Progress = silent) -> TableReproduction:
     """Costs are taken from the record, since they cannot be measured from predictions."""
-    design, findings = record.design, Findings()
+    design, findings, refusals = record.design, Findings(), RunRefusals()
     if not (record.runs and REPLICATES.read("bootstrap", design.replicates)):
         raise refusal("bad-record", "The table's record has no runs or no resamples. `table` writes it.")
     SEED.read("seed", design.seed)
@@ -77,26 +78,22 @@ def reproduce_table(record: TableRecord, folder: Path, progress: Progress = sile
     for done, run in enumerate(record.runs):
         progress("reproducing", done / len(record.runs))
         title = f"{run.method} on {run.dataset} ({run.record.predictions.path})"
-        try:
+        with refusals.collecting(title):
             found = reproduce(run.record, folder)
-        except InputError as error:
-            refusals = (each for each in error.with_flags if each.severity == "refused")
-            findings.items += [replace(each, message=f"{title}: {each.message}") for each in refusals]
-            continue
-        changes += [Change(each.what, f"{title}: {each.detail}") for each in found.changes]
-        versions += found.other_versions
-        entries.append(make_entry(run.dataset, run.method, found.verification, run.costs, design))
+            changes += [Change(each.what, f"{title}: {each.detail}") for each in found.changes]
+            versions += found.other_versions
+            entries.append(make_entry(run.dataset, run.method, found.verification, run.costs, design))
+    refusals.add_to(findings)
     findings.stop_if_refused()
 
     table, same_draws = Table(design, entries), has_same_draws(record.runs[0].record)
     if not any(each.what == "labels" for each in changes):  # else the runs may not be of one data set any more
-        before, now = (
-            _numbers(record.rows, record.differences, same_draws),
-            _numbers(table.rows, _differences(table), same_draws),
-        )
+        before = _numbers(record.rows, record.differences, same_draws)
+        now = _numbers(table.rows, _differences(table), same_draws)
         if numbers := list(differing("", before, now)):
             changes.append(Change("numbers", f"{listed(numbers, shown=6)}."))
-    return TableReproduction(record, table, changes, list(dict.fromkeys(versions)), [OTHER_DRAWS] * (not same_draws))
+    unchecked = [] if same_draws else [OTHER_DRAWS]
+    return TableReproduction(record, table, changes, list(dict.fromkeys(versions)), unchecked)
 
 
 def _differences(table: Table) -> list[RecordedDifference]:
@@ -107,6 +104,7 @@ def _differences(table: Table) -> list[RecordedDifference]:
 
 
 def _numbers(rows: Sequence[Row], differences: Sequence[RecordedDifference], with_intervals: bool) -> Stats:
+    """Every number of a table, by the words that name it in a message."""
     numbers: Stats = {}
     for row in rows:
         parts: dict[str, Stats] = {"count of": {"runs": row.runs}, "mean": row.mean, "deviation of": row.std}
@@ -114,10 +112,9 @@ def _numbers(rows: Sequence[Row], differences: Sequence[RecordedDifference], wit
         numbers |= {
             f"{title}: the {part} {name}": each for part, values in parts.items() for name, each in values.items()
         }
-    for each in differences:
-        values = (each.delta, *(each.interval if each.interval and with_intervals else ()))
-        title = f"{each.b} against {each.a} on {each.dataset}"
-        numbers |= {
-            f"{title}: {name}": value for name, value in zip(("the change", "low", "high"), values, strict=False)
-        }
+    for change in differences:
+        title = f"{change.b} against {change.a} on {change.dataset}"
+        numbers[f"{title}: the change"] = change.delta
+        if change.interval and with_intervals:
+            numbers[f"{title}: low"], numbers[f"{title}: high"] = change.interval
     return numbers
