@@ -6,7 +6,7 @@ from cocoeval_bridge.report.console import Screen
 from cocoeval_bridge.report.terminal import show_frame, show_run, show_verdict
 from cocoeval_bridge.report.text import signed
 from cocoeval_bridge.workflows.compare import Comparison
-from cocoeval_bridge.workflows.differences import OF_WEIGHTS
+from cocoeval_bridge.workflows.differences import ONE_RUN_CAVEAT
 from cocoeval_bridge.workflows.reproduce import Reproduction
 from cocoeval_bridge.workflows.table import Table
 from cocoeval_bridge.workflows.table_record import TableReproduction
@@ -39,7 +39,7 @@ def show_comparison(screen: Screen, comparison: Comparison) -> None:
             if classes:
                 screen.line(f"{title}: {', '.join(f'{name} {signed(change)}' for name, change in classes)}", indent=2)
     several = f" The {len(comparison.differences)} intervals are widened to hold together."
-    screen.line(OF_WEIGHTS + " `table` takes several seeds." + several * (len(comparison.differences) > 1))
+    screen.line(ONE_RUN_CAVEAT + " `table` takes several seeds." + several * (len(comparison.differences) > 1))
     screen.lines(wording.cost_conditions((model.name, model.card) for model in comparison.models), "dim")
     for model in comparison.models:
         cached = " (pycocotools' result from the cache)" if model.verification.cached else ""
@@ -60,7 +60,7 @@ def show_table(screen: Screen, table: Table) -> None:
     screen.lines(table.gaps())
     changes = table.all_differences
     screen.lines((paper_table.in_points(*each) for each in changes), "bold")
-    screen.lines([OF_WEIGHTS] * any(not each.counts_seeds for _, each in changes))
+    screen.lines([ONE_RUN_CAVEAT] * any(not each.counts_seeds for _, each in changes))
     for each in table.entries:
         if not each.verification.agrees:
             run = f"{each.method} on {each.dataset} ({each.verification.run.source.predictions})"

@@ -24,19 +24,11 @@ def repairs_of(run: Run) -> list[Finding]:
 
 def as_written(run: Run, official: Result, options: Options) -> tuple[Stats | str | None, tuple[Finding, ...]]:
     """pycocotools' summary or error (None if there is nothing to try), and the findings with that added."""
-    source = run.source
     repairs = repairs_of(run)
-    is_plain = not BENCHMARKS[run.benchmark].reference(TASKS[run.task])[1]  # plain pycocotools has these rules
-    if not (
-        repairs and is_plain and source.label_format.is_pycocotools_own and source.ground_truth and source.predictions
-    ):
-        return None, run.findings
-    # In the worker, a path such as /dev/stdin would lead elsewhere.
-    truth, results = (Path(os.path.realpath(each)) for each in (source.ground_truth, source.predictions))
-    is_part = source.options.get("subset") or source.options.get("classes")
-    if is_part or not (truth.is_file() and results.is_file()):
+    if not repairs or (files := _files_for_pycocotools(run)) is None:
         return None, run.findings
 
+    truth, results = files
     grid = official.grid
     with workers_for(run) as pool:
         content = (run.task, run.sigmas, truth.read_bytes(), results.read_bytes()) if options["cache"] else None
@@ -54,3 +46,17 @@ def as_written(run: Run, official: Result, options: Options) -> tuple[Stats | st
     added = f" On the files as they are, plain pycocotools {sentence}."
     findings = tuple(replace(each, message=each.message + added) if each in repairs else each for each in run.findings)
     return plain, findings
+
+
+def _files_for_pycocotools(run: Run) -> tuple[Path, Path] | None:
+    """The ground truth and the results, if plain pycocotools could be asked for this run's number on them."""
+    source = run.source
+    _, change_to_pycocotools = BENCHMARKS[run.benchmark].reference(TASKS[run.task])
+    is_part = source.options.get("subset") or source.options.get("classes")
+    if change_to_pycocotools or is_part or not source.label_format.is_pycocotools_own:
+        return None
+    if not (source.ground_truth and source.predictions):
+        return None
+    # In the worker, a path such as /dev/stdin would lead elsewhere.
+    truth, results = (Path(os.path.realpath(each)) for each in (source.ground_truth, source.predictions))
+    return (truth, results) if truth.is_file() and results.is_file() else None

@@ -14,6 +14,7 @@ from cocoeval_bridge.core.file_names import as_unicode
 from cocoeval_bridge.core.findings import listed, refusal
 from cocoeval_bridge.core.options import DEFAULT_FPS, DEFAULT_WEIGHTS, Options
 from cocoeval_bridge.core.progress import Progress, silent
+from cocoeval_bridge.core.ragged import Bools, Floats
 from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.core.shown import Shown
 from cocoeval_bridge.workflows.differences import Difference, Side, difference, have_same_truth
@@ -27,7 +28,7 @@ DEFAULT_REPLICATES = 1000
 class Model:
     name: str
     verification: Verification
-    interval: Interval | None  # of AP
+    interval: Interval | None  # of the number that the models are compared by
     card: ModelCard | None
 
 
@@ -63,13 +64,16 @@ class Comparison(Shown):
         table = table.drop(columns=[key for key in COSTS if table[key].isna().all()])
         if "latency_ms" in table:
             table["fps"] = 1000 / table["latency_ms"]
-            table["score"] = self.weights[0] * table[metric] + self.weights[1] * np.minimum(
-                1, table["fps"] / self.target_fps
-            )
-            points = table[[metric, "fps"]].to_numpy()
-            beaten = [np.any((own <= points).all(axis=1) & (own < points).any(axis=1)) for own in points]
-            table["pareto"] = ~np.array(beaten) & table["fps"].notna()
+            accuracy_weight, speed_weight = self.weights
+            speed = np.minimum(1, table["fps"] / self.target_fps)
+            table["score"] = accuracy_weight * table[metric] + speed_weight * speed
+            table["pareto"] = ~_is_beaten(table[[metric, "fps"]].to_numpy()) & table["fps"].notna()
         return table
+
+
+def _is_beaten(merits: Floats) -> Bools:
+    """For [models, merits]: whether another model is no worse in any merit, and better in one."""
+    return np.array([np.any((own <= merits).all(axis=1) & (own < merits).any(axis=1)) for own in merits])
 
 
 def model_names(runs: Sequence[Run]) -> list[str]:
@@ -77,12 +81,11 @@ def model_names(runs: Sequence[Run]) -> list[str]:
     paths = [run.source.predictions or Path("model") for run in runs]
     parts = [[*path.parent.parts, path.stem if path.is_file() else path.name] for path in paths]
     parts = [each[:-1] if each[-1] in ("predictions", "labels") and len(each) > 1 else each for each in parts]
-    if len({tuple(each) for each in parts}) < len(parts):
+    if len(set(map(tuple, parts))) < len(parts):  # they differ only in what was just taken off
         parts = [list(path.parts) for path in paths]
-    while (
-        len({each[-1] for each in parts}) == 1 and min(map(len, parts)) > 1 and len({tuple(each) for each in parts}) > 1
-    ):
-        parts = [each[:-1] for each in parts]
+    are_all_alike = len(set(map(tuple, parts))) == 1
+    while not are_all_alike and len({each[-1] for each in parts}) == 1 and min(map(len, parts)) > 1:
+        parts = [each[:-1] for each in parts]  # an ending that all share tells nothing
     for depth in range(1, 4):
         names = ["/".join(each[-depth:]) for each in parts]
         if len(set(names)) == len(names):
@@ -110,25 +113,19 @@ def compare(
         raise refusal("wrong-split", "The models were not run on the same images and labels, so they cannot be paired.")
     given = costs_of(runs, costs, others_allowed=True) if costs else {}  # one list may serve many comparisons
     cards = {name: completed(card_beside(run), given.get(name)) for name, run in runs.items()}
-    if (tuple(weights), target_fps) != (DEFAULT_WEIGHTS, DEFAULT_FPS) and not any(
-        card and card.latency_ms for card in cards.values()
-    ):
+    has_latency = any(card and card.latency_ms for card in cards.values())
+    if (tuple(weights), target_fps) != (DEFAULT_WEIGHTS, DEFAULT_FPS) and not has_latency:
         message = "The weights and `--target-fps` would be ignored, since no model's latency is known. Give `--costs`."
         raise refusal("bad-option", message)
 
-    count, models, spreads = options["bootstrap"] or DEFAULT_REPLICATES, [], []
+    replicates, report = options["bootstrap"] or DEFAULT_REPLICATES, partial(progress, "intervals")
+    models, sides = [], {}
     for name, run in runs.items():
         verification = verify(run, options | {"bootstrap": 0}, progress=progress)
-        metric, report = verification.official.main_name, partial(progress, "intervals")
-        spreads.append(spread_of(metric, run, verification.engine, count, options["seed"], report))
-        models.append(Model(as_unicode(name), verification, spreads[-1].interval(), cards[name]))
-    names = list(runs)
-    if baseline is None:
-        pairs = list(combinations(range(len(names)), 2))
-    else:
-        pairs = [(names.index(baseline), row) for row, name in enumerate(names) if name != baseline]
-    sides = [
-        Side(model.name, [model.verification.official], [spread]) for model, spread in zip(models, spreads, strict=True)
-    ]
+        metric = verification.official.main_name
+        spread = spread_of(metric, run, verification.engine, replicates, options["seed"], report)
+        models.append(Model(as_unicode(name), verification, spread.interval(), cards[name]))
+        sides[name] = Side(as_unicode(name), [verification.official], [spread])
+    pairs = list(combinations(runs, 2)) if baseline is None else [(baseline, name) for name in runs if name != baseline]
     differences = [difference(sides[a], sides[b], metric, len(pairs)) for a, b in pairs]
-    return Comparison(models, differences, count, weights, target_fps)
+    return Comparison(models, differences, replicates, weights, target_fps)

@@ -8,11 +8,12 @@ import numpy as np
 
 from cocoeval_bridge.analysis.uncertainty import Interval, Spread, difference_interval
 from cocoeval_bridge.core.masks.segmentations import Masks
+from cocoeval_bridge.core.ragged import Floats
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import Objects, Run
 
 CLASSES_SHOWN = 3
-OF_WEIGHTS = (
+ONE_RUN_CAVEAT = (
     "With one run a side, this compares these weights and not the methods: training again with another seed can move "
     "AP by more."
 )
@@ -63,18 +64,16 @@ def difference(a: Side, b: Side, metric: str, comparisons: int) -> Difference:
     before, after = (float(np.mean([each.stats[metric] or 0 for each in side.results])) for side in (a, b))
     by_class = [np.mean([each.class_stats()[metric] for each in side.results], axis=0) for side in (a, b)]
     change, classes = np.nan_to_num(by_class[1] - by_class[0]), b.results[0].classes
-    gained, lost = (
-        [
-            (classes[row], float(change[row]))
-            for row in np.argsort(-sign * change, kind="stable")[:CLASSES_SHOWN]
-            if sign * change[row] > 0
-        ]
-        for sign in (1, -1)
-    )
+    gained = [(classes[row], float(change[row])) for row in _most_positive(change)]
+    lost = [(classes[row], float(change[row])) for row in _most_positive(-change)]
     interval = difference_interval(a.spreads, b.spreads, comparisons)
-    return Difference(
-        a.name, b.name, after - before, interval, gained, lost, metric, min(len(a.results), len(b.results)) > 1
-    )
+    counts_seeds = len(a.results) > 1 and len(b.results) > 1
+    return Difference(a.name, b.name, after - before, interval, gained, lost, metric, counts_seeds)
+
+
+def _most_positive(values: Floats) -> list[int]:
+    """The rows of the few largest values above 0."""
+    return [row for row in np.argsort(-values, kind="stable")[:CLASSES_SHOWN].tolist() if values[row] > 0]
 
 
 def have_same_truth(one: Run, other: Run) -> bool:

@@ -14,7 +14,7 @@ from cocoeval_bridge.workflows.score import by_official_rules, rules
 from cocoeval_bridge.workflows.verify import Verification
 
 CLASSES_SHOWN = 5
-GRID_PARTS = {"iou": "iou", "max_dets": "max-dets", "areas": "sizes", "class_agnostic": "class-agnostic"}
+GRID_FLAGS = {"iou": "iou", "max_dets": "max-dets", "areas": "sizes", "class_agnostic": "class-agnostic"}
 
 
 @dataclass(frozen=True)
@@ -65,12 +65,13 @@ def held_to(baseline: Record | None, verification: Verification) -> Verification
 
 
 def _incomparable(baseline: Record, verification: Verification) -> str:
+    """Why the two cannot be compared; empty if they can."""
     run, options = verification.run, baseline.given_options(Path())
     if (options["task"], options["benchmark"]) != (run.task, run.benchmark):
         return f"it is of {options['task']} by {options['benchmark']}'s rules."
     grid, _ = rules(by_official_rules(options, run.benchmark), run.task, run.benchmark)
     own = verification.official.grid
-    if other := [f"`--{flag}`" for name, flag in GRID_PARTS.items() if getattr(grid, name) != getattr(own, name)]:
+    if other := [f"`--{flag}`" for name, flag in GRID_FLAGS.items() if getattr(grid, name) != getattr(own, name)]:
         return f"it has another {listed(other)}."
     if baseline.official.get(verification.official.main_name) is None:
         return f"it has no {verification.official.main_name}."

@@ -1,6 +1,6 @@
 """What a model costs: as `val` recorded it beside the predictions, or from a CSV."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import msgspec
@@ -42,8 +42,10 @@ class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
 
 def card_beside(run: Run) -> ModelCard | None:
     """The card that `val` left with these predictions. Another program's model.json is none."""
-    path = run.source.predictions and run.source.predictions.with_name(FILE_NAME)
-    if path is None or not path.is_file() or run.source.predictions != path.with_name("predictions.json"):
+    predictions = run.source.predictions
+    if predictions is None or predictions != predictions.with_name("predictions.json"):
+        return None
+    if not (path := predictions.with_name(FILE_NAME)).is_file():
         return None
     text = JsonText.of_file(path)
     try:
@@ -84,19 +86,20 @@ def _read_costs(path: Path) -> dict[str, ModelCard]:
         raise refusal("corrupt-row", f"{path.name}:{first_line} {message}")
     cards = {}
     for line, row in body:
-        cells = dict(zip(header, row, strict=False))
-        try:
-            costs = {key: kind(float(cells[key])) for key, kind in NUMBERS.items() if cells.get(key)}
-            if (
-                any(row[len(header) :])
-                or not all(0 < value < 1e18 for value in costs.values())
-                or cells["name"] in cards
-            ):
-                raise ValueError
-        except (ValueError, KeyError, OverflowError):
-            message = (
-                "needs a name of its own and plain positive numbers with a decimal point, with no units or separators."
-            )
-            raise refusal("corrupt-row", f"{path.name}:{line} {message}") from None
-        cards[cells["name"]] = ModelCard(name=cells["name"], device=cells.get("device") or None, **costs)
+        card = _card_from(dict(zip(header, row, strict=False)))
+        if card is None or card.name in cards or any(row[len(header) :]):
+            wanted = "a name of its own and plain positive numbers with a decimal point, with no units or separators"
+            raise refusal("corrupt-row", f"{path.name}:{line} needs {wanted}.")
+        cards[card.name] = card
     return cards
+
+
+def _card_from(cells: Mapping[str, str]) -> ModelCard | None:
+    """From a row's cells by their columns. None if the name is missing, or a number is not plain and positive."""
+    try:
+        numbers = {key: kind(float(cells[key])) for key, kind in NUMBERS.items() if cells.get(key)}
+    except (ValueError, OverflowError):
+        return None
+    if "name" not in cells or not all(0 < value < 1e18 for value in numbers.values()):
+        return None
+    return ModelCard(name=cells["name"], device=cells.get("device") or None, **numbers)

@@ -173,16 +173,19 @@ def options_digest(options: dict[str, Any]) -> str:
 
 
 def describe(run: Run, shapes: Shapes, path: str | None) -> Input:
+    """`shapes` are the run's objects, whose digest also covers its ids and classes, or its detections."""
     digests = list(image_digests(run, shapes))
-    listing: tuple[object, ...] = (
-        (run.images.ids, run.classes.ids, run.classes.names, run.sigmas) if shapes is run.objects else ()
-    )
-    listing += (run.classes.frequencies,) if listing and run.classes.frequencies else ()
+    listing: tuple[object, ...] = ()
+    if shapes is run.objects:
+        listing = (run.images.ids, run.classes.ids, run.classes.names, run.sigmas)
+        if run.classes.frequencies:
+            listing += (run.classes.frequencies,)
     by_image = {name: each[:SHORT_DIGEST] for name, each in zip(_image_keys(run), digests, strict=True)}
     return Input(path, digest(listing, digests), by_image)
 
 
 def resolved(written: str, folder: Path) -> Path:
+    """A path as `_portable` wrote it, for a record that stands in `folder`."""
     return on_disk(Path.home(), written[2:]) if written.startswith("~/") else absolute(on_disk(_real(folder), written))
 
 
@@ -193,11 +196,9 @@ def _real(path: Path) -> Path:
 def _image_keys(run: Run) -> list[str]:
     """File names with no folder, since a COCO file may hold absolute ones; with the id where that is not enough."""
     names = [name.rpartition("/")[2] for name in run.images.names]
-    return (
-        names
-        if len(set(names)) == len(names)
-        else [f"{name} (id {key})" for name, key in zip(names, run.images.ids, strict=True)]
-    )
+    if len(set(names)) == len(names):
+        return names
+    return [f"{name} (id {key})" for name, key in zip(names, run.images.ids, strict=True)]
 
 
 def _portable(path: Path | None, folder: Path) -> str | None:

@@ -72,7 +72,7 @@ class Reproduction(Recomputed):
     @property
     def unchecked(self) -> list[str]:
         """What the record holds that was not recomputed."""
-        if has_other_intervals(self.record):
+        if _has_other_intervals(self.record):
             return ["The record's intervals were made by an earlier method, and were not recomputed."]
         return [OTHER_DRAWS] * bool(self.record.intervals and not has_same_draws(self.record))
 
@@ -85,7 +85,7 @@ def reproduce(
     progress: Progress = silent,
 ) -> Reproduction:
     """Recompute a record that stands in `folder`, without the cache. A candidate is not run: a record is data."""
-    options, other_method = record.given_options(folder), has_other_intervals(record)
+    options, other_method = record.given_options(folder), _has_other_intervals(record)
     inputs = ground_truth or _located(record.labels, folder), predictions or _located(record.predictions, folder)
     working = records.resolved(record.working_folder, folder) if record.working_folder else None
     pictures = None
@@ -115,7 +115,8 @@ def reproduce(
     return Reproduction(record, verification, changes, versions)
 
 
-def has_other_intervals(record: Record) -> bool:
+def _has_other_intervals(record: Record) -> bool:
+    """They were made by an earlier method than today's."""
     return bool(record.intervals) and record.interval_method != records.INTERVAL_METHOD
 
 
@@ -151,6 +152,7 @@ def input_changes(what: Literal["labels", "predictions"], before: Input, now: In
 
 
 def differing(prefix: str, before: Mapping[str, float | None], after: Mapping[str, float | None]) -> Iterator[str]:
+    """A phrase for each number that is not as recorded."""
     for name in {**before, **after}:
         if gap(before.get(name), after.get(name)) > TOLERANCE:
             was, value = distinguishable(before.get(name), after.get(name))
@@ -168,13 +170,13 @@ def _number_changes(record: Record, now: Record) -> Iterator[str]:
         yield "the list of classes differs"
     for before, after in zip(record.per_class, now.per_class, strict=False):
         yield from differing(f"{after.name} ", before.numbers, after.numbers)
-    if has_same_draws(record) and not has_other_intervals(record):
-        ends = [
-            {
-                f"{name} {side}": end
-                for name, pair in (each.intervals or {}).items()
-                for side, end in zip(("low", "high"), pair or (), strict=False)
-            }
-            for each in (record, now)
-        ]
-        yield from differing("", *ends)
+    if has_same_draws(record) and not _has_other_intervals(record):
+        yield from differing("", _interval_ends(record), _interval_ends(now))
+
+
+def _interval_ends(record: Record) -> dict[str, float]:
+    ends = {}
+    for name, interval in (record.intervals or {}).items():
+        if interval:
+            ends[f"{name} low"], ends[f"{name} high"] = interval
+    return ends

@@ -86,16 +86,16 @@ class Table(Shown):
         found = []
         for dataset, methods in self.groups.items():
             by_code: dict[str, list[tuple[str, Finding]]] = {}
-            for each in (runs := [each for runs in methods.values() for each in runs]):
+            runs = [each for seeds in methods.values() for each in seeds]
+            for each in runs:
                 for finding in each.verification.findings:
                     by_code.setdefault(finding.code, []).append((each.method, finding))
             for (method, first), *others in by_code.values():
                 is_shared = [each for _, each in others] == [first] * (len(runs) - 1)
-                whose = dataset if is_shared else f"{method} on {dataset}"
-                likewise = f" Likewise in {counted(len(others), 'other run')}; --json has each." * bool(
-                    others and not is_shared
-                )
-                found.append(replace(first, message=f"{whose}: {first.message}{likewise}"))
+                message = f"{dataset}: {first.message}" if is_shared else f"{method} on {dataset}: {first.message}"
+                if others and not is_shared:
+                    message += f" Likewise in {counted(len(others), 'other run')}; --json has each."
+                found.append(replace(first, message=message))
         return found
 
     @cached_property
@@ -107,6 +107,7 @@ class Table(Shown):
         return groups
 
     def first(self, dataset: str) -> Verification:
+        """Of the first run on it, for what all its runs share: the task, the benchmark and the classes."""
         return next(iter(self.groups[dataset].values()))[0].verification
 
     def metric(self, dataset: str) -> str:
@@ -130,8 +131,9 @@ class Table(Shown):
             for name, methods in self.groups.items()
             if baseline not in methods
         ]
-        fewer = [f"{row.method} on {row.dataset} has {row.runs}" for row in self.rows if row.runs < most]
-        return gaps + [f"Not all have {most} runs: {'; '.join(fewer)}."] * bool(fewer)
+        if fewer := [f"{row.method} on {row.dataset} has {row.runs}" for row in self.rows if row.runs < most]:
+            gaps.append(f"Not all have {most} runs: {'; '.join(fewer)}.")
+        return gaps
 
     @cached_property
     def differences(self) -> dict[str, list[Difference]]:
@@ -201,4 +203,5 @@ def _by_class(
 ) -> Iterable[tuple[str, float | None]]:
     for name, (_, numbers) in zip(told_apart([name for name, _ in rows]), rows, strict=True):
         if numbers[number] is not None:
-            yield f"{number} {name}" + " (class)" * (name == "std"), numbers[number]  # `frame` has "AP std" already
+            shown = "std (class)" if name == "std" else name  # `frame` has a column "AP std" already
+            yield f"{number} {shown}", numbers[number]
