@@ -7,7 +7,7 @@ import pytest
 import torch
 from devtools import hurtful
 from devtools.trainer_check import with_distinct_scores
-from support import per_image, workload
+from support import one_image, per_image, workload
 
 import cocoeval_bridge as cb
 from cocoeval_bridge.audit.scenes import Box, as_run, plain, spot
@@ -167,6 +167,18 @@ def test_siou_by_hand_and_empty_boxes():
     )
     for measure in cb.overlap.MEASURES.values():
         assert measure(square, square) == 1 and measure(torch.zeros(4), torch.zeros(4)) == 0
+
+
+def test_a_wanted_precision_in_percent_is_refused():
+    with pytest.raises(cb.InputError, match="from 0 to 1"):
+        cb.diagnose(as_run(plain("HH", 2))).thresholds(precision=90)
+
+
+def test_a_detection_is_lone_unless_it_is_near_an_object_or_a_part_of_one():
+    near, touching, part = [50, 50, 100, 100], [60, 60, 100, 100], [10, 10, 20, 20]
+    half_inside, far = [90, 10, 20, 20], [300, 300, 20, 20]
+    run = cb.load(*one_image([[0, 0, 100, 100]], [[0, 0, 100, 100], near, touching, part, half_inside, far]))
+    assert cb.diagnose(run, conf=0).labels_to_check()["left"].tolist() == [60, 90, 300]
 
 
 def test_the_reading_follows_its_evidence():

@@ -33,6 +33,7 @@ class AtThreshold:
 
     @cached_property
     def to_find(self) -> Ints:
+        """[classes]: how many objects are required."""
         return np.bincount(self.run.objects.label[self.required], minlength=len(self.run.classes))
 
     @cached_property

@@ -1,4 +1,4 @@
-"""The table of classes."""
+"""Tables of the scores by class, size and threshold."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -29,14 +29,14 @@ def class_table(at: AtThreshold, result: Result, sized: Result, conf: float) -> 
     """Images, objects, P, R and F1 at `conf`, AP50, AP75, AP50-95, and AP in each size range of `sized`."""
     run = at.run
     counts = counts_by(at, conf, "label")
+    # Each pair of a class and an image that holds one of its objects, packed into one number.
     occupied = np.unique((run.objects.label * len(run.images) + run.objects.image)[at.required])
     columns: dict[str, np.ndarray] = {"images": np.bincount(occupied // len(run.images), minlength=len(run.classes))}
     columns |= {name: counts[name].to_numpy() for name in ("objects", "P", "R", "F1")}
-    means = {"AP50": Statistic(False, 0.5), "AP75": Statistic(False, 0.75), result.grid.mean_name: Statistic(False)}
-    own = (_like_main(result, False, "all")._replace(iou=each.iou) for each in means.values())
-    columns |= {
-        name: result.class_means(each) for name, each in zip(means, own, strict=True) if each.panel(result.grid)
-    }
+    for name, iou in {"AP50": 0.5, "AP75": 0.75, result.grid.mean_name: None}.items():
+        statistic = _like_main(result, False, "all")._replace(iou=iou)
+        if statistic.panel(result.grid):  # else the grid lacks that threshold
+            columns[name] = result.class_means(statistic)
     columns |= {f"AP {area.name}": sized.class_means(Statistic(False, area=area.name)) for area in sized.grid.areas[1:]}
     return pd.DataFrame(columns, index=counts.index)
 

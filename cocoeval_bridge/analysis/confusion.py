@@ -26,10 +26,12 @@ def confusion_matrix(run: Run, conf: float, iou: float) -> pd.DataFrame:
     assert matches is not None
     outcome, shown = matches.at(iou), _classes_shown(kept)
     names = [run.classes.names[label] for label in shown.tolist()]
-    place = np.full(len(run.classes), len(shown))
+    place = np.full(len(run.classes), len(shown))  # each class's row; those not shown share the next one
     place[shown] = np.arange(len(shown))
     said, was = place[kept.detections.label], place[kept.objects.label]
-    names += [OTHERS] * (len(shown) in said or len(shown) in was) + [BACKGROUND]
+    if len(shown) in said or len(shown) in was:
+        names.append(OTHERS)
+    names.append(BACKGROUND)
     background = len(names) - 1
     matrix = np.zeros((background + 1, background + 1), np.int64)
     np.add.at(matrix, (said[outcome.true_positive], was[outcome.object[outcome.true_positive]]), 1)

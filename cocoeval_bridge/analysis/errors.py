@@ -22,33 +22,33 @@ BACKGROUND_IOU = 0.1
 @dataclass(frozen=True)
 class Errors:
     kind: Ints  # [detections], an index of KINDS or NO_ERROR
-    redeems: Ints  # [detections], the unfound object that it would find if its error were fixed, or -1
+    would_find: Ints  # [detections], the unfound object that it would find if its error were fixed, or -1
     missed: Bools  # [objects], unfound, and no fix of a detection would find it
-    foreign: Ints  # [detections], for one of the wrong class, the object that it lies on
+    lies_on: Ints  # [detections], for one of the wrong class, the object that it lies on
 
 
 def classify(at: AtThreshold) -> Errors:
     run, outcome = at.run, at.assignment
     found, objects = run.detections, run.objects
-    (same, same_object), (foreign, foreign_object) = _closest_objects(at)
-    conditions = {
+    (same, same_object), (other, other_object) = _closest_objects(at)
+    conditions = {  # the first that holds decides
         NO_ERROR: ~outcome.false_positive,
         POORLY_PLACED: (same >= BACKGROUND_IOU) & (same <= at.iou),
-        WRONG_CLASS: (foreign >= at.iou) & (foreign_object < len(objects)),
+        WRONG_CLASS: (other >= at.iou) & (other_object < len(objects)),
         DUPLICATE: same >= at.iou,
-        BACKGROUND: np.maximum(same, foreign) <= BACKGROUND_IOU,
+        BACKGROUND: np.maximum(same, other) <= BACKGROUND_IOU,
     }
     kind = np.select(list(conditions.values()), list(conditions), BOTH)
 
     # Of the detections that could be fixed to find an unfound object, only the most confident does.
-    target = np.where(kind == POORLY_PLACED, same_object, foreign_object)
+    target = np.where(kind == POORLY_PLACED, same_object, other_object)
     fixable = np.flatnonzero((kind == POORLY_PLACED) | (kind == WRONG_CLASS))
     fixable = fixable[outcome.missed[target[fixable]]]
     fixable = fixable[np.lexsort((-found.scores[fixable], target[fixable]))]
     best = fixable[group_starts(target[fixable])]
-    redeems, missed = np.full(len(found), -1), outcome.missed.copy()
-    redeems[best], missed[target[best]] = target[best], False
-    return Errors(kind, redeems, missed, foreign_object)
+    would_find, missed = np.full(len(found), -1), outcome.missed.copy()
+    would_find[best], missed[target[best]] = target[best], False
+    return Errors(kind, would_find, missed, other_object)
 
 
 def _closest_objects(at: AtThreshold) -> list[tuple[Floats, Ints]]:
@@ -75,9 +75,8 @@ def _closest_objects(at: AtThreshold) -> list[tuple[Floats, Ints]]:
 def by_class(at: AtThreshold, errors: Errors, conf: float) -> pd.DataFrame:
     """Each class's false positives from `conf` up by their kinds, and its misses. They add up to FP and FN."""
     run, (_, false, missed) = at.run, at.above(conf)
-    labels = [run.detections.label[false & (errors.kind == kind)] for kind in range(MISSED)] + [
-        run.objects.label[missed]
-    ]
+    labels = [run.detections.label[false & (errors.kind == kind)] for kind in range(MISSED)]
+    labels.append(run.objects.label[missed])
     counts = {name: np.bincount(each, minlength=len(run.classes)) for name, each in zip(KINDS, labels, strict=True)}
     return pd.DataFrame(counts, index=pd.Index(run.classes.names, name="class"))
 
@@ -89,16 +88,17 @@ def error_costs(at: AtThreshold, errors: Errors) -> pd.DataFrame:
     rows = rows[np.argsort(found.image[rows], kind="stable")]  # COCO's order of ties
 
     def ap_without(kind: int | None) -> float:
+        """Such a detection becomes a hit if it would find an object, and else goes. A missed object goes too."""
         fixed = errors.kind[rows] == kind
-        redeemed = fixed & (errors.redeems[rows] >= 0)
+        new_hit = fixed & (errors.would_find[rows] >= 0)
         label = found.label[rows]
-        label[redeemed] = objects.label[errors.redeems[rows[redeemed]]]
-        is_hit, kept = at.assignment.true_positive[rows] | redeemed, ~fixed | redeemed
-        excused = np.bincount(objects.label[errors.missed & (kind == MISSED)], minlength=len(at.to_find))
-        ap = ap_of_outcomes(label[kept], found.scores[rows][kept], is_hit[kept], at.to_find - excused)
+        label[new_hit] = objects.label[errors.would_find[rows[new_hit]]]
+        is_hit, kept = at.assignment.true_positive[rows] | new_hit, ~fixed | new_hit
+        gone = np.bincount(objects.label[errors.missed & (kind == MISSED)], minlength=len(at.to_find))
+        ap = ap_of_outcomes(label[kept], found.scores[rows][kept], is_hit[kept], at.to_find - gone)
         return np.nan if ap is None else ap
 
-    counts = np.bincount(errors.kind + 1, minlength=len(KINDS) + 1)[1:]
+    counts = np.bincount(errors.kind[errors.kind != NO_ERROR], minlength=len(KINDS))
     counts[MISSED] = errors.missed.sum()
     base = ap_without(None)
     costs = [max(ap_without(kind) - base, 0.0) for kind in range(len(KINDS))]

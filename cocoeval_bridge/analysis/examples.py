@@ -4,13 +4,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from cocoeval_bridge.analysis import errors
 from cocoeval_bridge.analysis.at_threshold import AtThreshold
-from cocoeval_bridge.analysis.overlap import iou
-from cocoeval_bridge.core.boxes import box_area, to_corners
-from cocoeval_bridge.core.ragged import Bools, Ints, rows_by_key
+from cocoeval_bridge.core.boxes import box_area, extents_of, overlap_ratio, shared_area
+from cocoeval_bridge.core.ragged import Bools, Floats, Ints, rows_by_key
 from cocoeval_bridge.core.run import Shapes
 
 HIT, FALSE, WRONG_CLASS, POORLY_PLACED = "true positive", "false positive", "wrong class", "poorly placed"
@@ -24,7 +22,7 @@ class Example(NamedTuple):
     outcome: str
     name: str  # of its class
     score: float | None = None
-    true_name: str | None = None  # under a detection of the wrong class
+    true_name: str | None = None  # for a detection of the wrong class, that of the object under it
     remark: str = ""  # more on a false positive
 
     @property
@@ -41,13 +39,15 @@ class Example(NamedTuple):
 
 
 class Examples:
+    """Picks examples from a run whose detections are cut at `conf`."""
+
     def __init__(self, at: AtThreshold, kinds: errors.Errors, conf: float) -> None:
         self._at, self._kinds, self._run = at, kinds, at.run
         self._hits, self._false, self._missed = at.above(conf)
 
     def on_image(self, image: int) -> list[Example]:
         """Its objects, then its detections from the confidence up, with the false ones last: the order to draw in."""
-        objects, detections = (each[image].tolist() for each in self._by_image)
+        objects, detections = self._objects_by_image[image].tolist(), self._shown_by_image[image].tolist()
         found = sorted(map(self._detection, detections), key=lambda each: (each.is_false, each.outcome == WRONG_CLASS))
         return [*map(self._object, objects), *found]
 
@@ -68,26 +68,30 @@ class Examples:
 
     @cached_property
     def _is_lone(self) -> Bools:
-        """By the boxes, since a bad mask or pose overlaps nothing though it lies on an object."""
+        """[detections]: false, near no object, and not mostly inside one of its own class.
+
+        It goes by the boxes, since a bad mask or pose overlaps nothing though it lies on an object.
+        """
         found, objects = self._run.detections, self._run.objects
         is_lone = self._false & (self._kinds.kind == errors.BACKGROUND)
-        for own, others in zip(
-            _grouped(np.flatnonzero(is_lone), found.image, len(self._run.images)), self._by_image[0], strict=True
-        ):
+        by_image = _grouped(np.flatnonzero(is_lone), found.image, len(self._run.images))
+        for own, others in zip(by_image, self._objects_by_image, strict=True):
             if len(own) and len(others):
-                boxes = found.boxes[own], objects.boxes[others]
-                first, second = (torch.from_numpy(to_corners(each)) for each in boxes)
-                overlap, (area, other_area) = iou(first[:, None], second[None]).numpy(), map(box_area, boxes)
-                shared = overlap * (area[:, None] + other_area) / (1 + overlap)
-                is_part = (shared > area[:, None] / 2) & (found.label[own, None] == objects.label[others])
-                is_lone[own] = ~((overlap > errors.BACKGROUND_IOU) | is_part).any(axis=1)
+                boxes, other_boxes = found.boxes[own], objects.boxes[others]
+                shared, area = _shared_areas(boxes, other_boxes), box_area(boxes)[:, None]
+                is_near = overlap_ratio(shared, area, box_area(other_boxes), np) > errors.BACKGROUND_IOU
+                is_part = (shared > area / 2) & (found.label[own, None] == objects.label[others])
+                is_lone[own] = ~(is_near | is_part).any(axis=1)
         return is_lone
 
     @cached_property
-    def _by_image(self) -> tuple[list[Ints], list[Ints]]:
-        run, shown = self._run, np.flatnonzero(self._hits | self._false)
-        objects = _grouped(np.arange(len(run.objects)), run.objects.image, len(run.images))
-        return objects, _grouped(shown, run.detections.image, len(run.images))
+    def _objects_by_image(self) -> list[Ints]:
+        return rows_by_key(self._run.objects.image, len(self._run.images))
+
+    @cached_property
+    def _shown_by_image(self) -> list[Ints]:
+        """The true and false positives from the confidence up."""
+        return _grouped(np.flatnonzero(self._hits | self._false), self._run.detections.image, len(self._run.images))
 
     @cached_property
     def _false_by_class(self) -> list[Ints]:
@@ -108,7 +112,7 @@ class Examples:
     def _detection(self, row: int) -> Example:
         found, names, kind = self._run.detections, self._run.classes.names, self._kinds.kind[row]
         outcome = HIT if self._at.assignment.true_positive[row] else FALSE_KINDS.get(kind, FALSE)
-        true_name = names[self._run.objects.label[self._kinds.foreign[row]]] if outcome == WRONG_CLASS else None
+        true_name = names[self._run.objects.label[self._kinds.lies_on[row]]] if outcome == WRONG_CLASS else None
         remarks = {
             "no object near": self._is_lone[row],
             "a duplicate": kind == errors.DUPLICATE,
@@ -117,6 +121,12 @@ class Examples:
         }
         remark = "; ".join(text for text, applies in remarks.items() if applies)
         return Example(found, row, outcome, names[found.label[row]], float(found.scores[row]), true_name, remark)
+
+
+def _shared_areas(first: Floats, second: Floats) -> Floats:
+    """[N, M], for all pairs of [N, 4] and [M, 4] xywh boxes."""
+    as_columns = ((start[:, None], end[:, None]) for start, end in extents_of(first))
+    return shared_area(as_columns, extents_of(second), np)
 
 
 def _grouped(rows: Ints, keys: Ints, count: int) -> list[Ints]:

@@ -10,7 +10,7 @@ import pandas as pd
 from cocoeval_bridge.core.findings import refusal
 from cocoeval_bridge.formats.training_log import AP_COLUMN, parse_training_log
 
-LOSS_RISE = 0.05
+LOSS_RISE = 0.05  # as a share of the lowest loss
 MAP_FALL = 0.01
 AP50_COLUMN = re.compile(r"metrics/map(?:50|_0\.5)(?:\(|$)")
 
@@ -23,6 +23,7 @@ class History:
         return [name for name in self.table.columns if re.match(pattern, name.lower())]
 
     def total(self, pattern: str | re.Pattern[str]) -> "pd.Series[float]":
+        """The sum of those columns, as the trainers add up the scores of boxes and of masks or poses."""
         return self.table[self.columns(pattern)].sum(axis=1, skipna=False)
 
     @property

@@ -8,8 +8,8 @@ from cocoeval_bridge.core.findings import counted
 from cocoeval_bridge.core.grid import COCO_IOUS
 from cocoeval_bridge.core.result import Result
 
-LOOSE_BOXES = 0.6
-UNBALANCED = 0.15
+LOOSE_BOXES = 0.6  # mAP50-95 as a share of mAP50
+UNBALANCED = 0.15  # the gap between precision and recall
 ENOUGH_OBJECTS = 10
 
 
@@ -19,12 +19,13 @@ def reading(
     ap, ap50 = result.main, result.stats["AP50"]
     if ap is None or not ap50:
         return ["There is no object to find." if ap is None else "No detection matches any object: AP50 is 0."]
-    verdict = "Localisation is the weak point" if ap < LOOSE_BOXES * ap50 else "Localisation holds up"
-    lines = [f"{verdict}: mAP50-95 ({ap:.3f}) is {ap / ap50:.2f} of mAP50 ({ap50:.3f}); under {LOOSE_BOXES} is loose."]
     worst = errors["AP cost"].idxmax() if errors["AP cost"].max() > 0 else None
+    is_loose, lines = ap < LOOSE_BOXES * ap50, []
     # One threshold says nothing of how tight the boxes are; and the ratio cannot see those that miss even the lowest.
-    if result.grid.iou != COCO_IOUS or (ap >= LOOSE_BOXES * ap50 and worst == KINDS[POORLY_PLACED]):
-        lines = []
+    if result.grid.iou == COCO_IOUS and (is_loose or worst != KINDS[POORLY_PLACED]):
+        verdict = "Localisation is the weak point" if is_loose else "Localisation holds up"
+        ratio = f"mAP50-95 ({ap:.3f}) is {ap / ap50:.2f} of mAP50 ({ap50:.3f})"
+        lines.append(f"{verdict}: {ratio}; under {LOOSE_BOXES} is loose.")
 
     pooled = rates(*(counts[name].to_numpy().sum(keepdims=True) for name in ("TP", "FP", "FN")))
     precision, recall = pooled["P"][0], pooled["R"][0]

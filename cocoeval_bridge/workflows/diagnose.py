@@ -67,7 +67,7 @@ class Diagnostics(Shown):
         return Examples(self.at_threshold, self.error_kinds, self.conf)
 
     @cached_property
-    def _curves(self) -> list[operating.Curve]:
+    def _curves(self) -> list[operating.ConfidenceCurve]:
         return operating.curves(self.at_threshold)
 
     @cached_property
@@ -101,7 +101,7 @@ class Diagnostics(Shown):
         return classes.threshold_table(self.result)
 
     def precision_recall(self) -> pd.DataFrame:
-        """The precision envelope at 101 recalls, a column for each class."""
+        """The precision envelope at the grid's recalls, a column for each class."""
         return classes.precision_table(self._at_iou, self.iou)
 
     def confidence_curves(self) -> pd.DataFrame:
@@ -110,6 +110,8 @@ class Diagnostics(Shown):
 
     def thresholds(self, precision: float | None = None, recall: float | None = None) -> pd.DataFrame:
         """The best-F1 confidence overall and for each class, or the one that reaches a precision or recall."""
+        if not all(0 <= each <= 1 for each in (precision or 0, recall or 0)):
+            raise refusal("bad-option", "`--precision` and `--recall` take a fraction from 0 to 1, as 0.9.")
         return operating.thresholds(self._curves, precision, recall)
 
     def counts(self) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
+from cocoeval_bridge.analysis.operating import TABLE_STEPS
 from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.core.ragged import Floats
 from cocoeval_bridge.report.figures.canvas import BLUE, FAINT, INK, label, legend, new_figure, series_style
@@ -58,14 +59,13 @@ def precision_recall(diagnostics: Diagnostics) -> Figure:
 
 def confidence_curves(diagnostics: Diagnostics) -> Figure:
     table = diagnostics.confidence_curves()
-    steps = int(np.argmax(np.diff(table["conf"], append=-np.inf) < 0)) + 1
-    names = _class_names(table["class"].iloc[steps::steps])
+    names = _class_names(table["class"].iloc[TABLE_STEPS::TABLE_STEPS])  # the first curve is of all classes
     with new_figure(10.5, 3.4, names) as figure:
         for axes, (key, title) in zip(
             figure.subplots(1, 3, sharey=True), {"P": "Precision", "R": "Recall", "F1": "F1"}.items(), strict=True
         ):
-            values = table[key].to_numpy().reshape(-1, steps)
-            handles = _draw_curves(axes, table["conf"].to_numpy()[:steps], values[1:], values[0])
+            values = table[key].to_numpy().reshape(-1, TABLE_STEPS)
+            handles = _draw_curves(axes, table["conf"].to_numpy()[:TABLE_STEPS], values[1:], values[0])
             marker = axes.axvline(diagnostics.conf, color=INK, linestyle=":", linewidth=1)
             axes.set(title=f"{title} at {_at(diagnostics)}", xlabel="confidence")
         legend(
@@ -126,7 +126,7 @@ def errors(diagnostics: Diagnostics) -> Figure:
 
 
 def overlap_distribution(diagnostics: Diagnostics) -> Figure:
-    table = diagnostics.overlaps().iloc[:, 3:]
+    table = diagnostics.overlaps().drop(columns=["image", "class", "score"])
     with new_figure(6, 3.2) as figure:
         axes = figure.subplots()
         bins = np.linspace(min(np.floor(table.to_numpy().min(initial=1) * 10) / 10, diagnostics.iou, 0.9), 1, 31)
