@@ -149,10 +149,8 @@ def explain(
     from cocoeval_bridge.workflows.explain import explain, tool_named
 
     chosen = checked(_as_loaded(run) | options, Explaining)
-    run, official = (
-        under_benchmark(run, chosen["benchmark"]),
-        official and under_benchmark(official, chosen["benchmark"]),
-    )
+    run = under_benchmark(run, chosen["benchmark"])
+    official = official and under_benchmark(official, chosen["benchmark"])
     if imgsz is not None:
         imgsz = INPUT_SIZE.read("imgsz", imgsz)
         if not has_coarse_masks(tool_named(source or ULTRALYTICS.name, run.benchmark), run):
@@ -204,6 +202,7 @@ def write_report(
     wanted = {name: value for name, value in (("precision", precision), ("recall", recall)) if value is not None}
     run = under_benchmark(run, chosen["benchmark"])
     verification = verify(run, chosen, candidate_if_any(candidate, chosen, run.task), progress)
+    # Only now, so that pycocotools does not wait for torch and matplotlib to load.
     from cocoeval_bridge.report.page import report_files
     from cocoeval_bridge.workflows.diagnose import Diagnostics
 

@@ -13,6 +13,7 @@ from support import workload
 import cocoeval_bridge as cb
 from cocoeval_bridge.report import photos
 from cocoeval_bridge.report.figures import canvas
+from cocoeval_bridge.report.figures.scores import differing_cells
 
 NAMES = ["<img src=//example.invalid/x onerror=alert(1)>", "=cmd|' /c calc'!A1", "$\\frac{1}{ costs $5", "_行人"]
 
@@ -188,10 +189,27 @@ def test_classes_that_share_a_name_are_told_apart(shapes):
     assert list(cb.diagnose(cb.load(*shapes.pair)).ap_by_threshold().index) == ["a (0)", "b", "a (2)"]
 
 
+def test_a_disagreement_is_marked_on_its_class_though_a_later_one_has_its_name(shapes):
+    shapes.write("data.yaml", "val: images/val\nnames: [a, b, a]")
+    results = [each for each in shapes.results() if each["category_id"] == 1]
+    verification = cb.verify(cb.load(shapes.yaml, results, category_ids="one-based"), convention="all-point")
+    assert differing_cells(verification)[:2].any(axis=1).tolist() == [True, False]
+
+
 def test_one_threshold_is_never_called_ten(shapes, tmp_path):
     cb.write_report(cb.load(*shapes.pair), tmp_path, convention="voc07")
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "AP50 by pycocotools" in page and "AP50-95" not in page and "Localisation" not in page
+    summary = page.split('id="table-summary"')[1].split("</table>")[0]
+    assert ">AP50<" in summary and ">AP<" not in summary and "<title>AP50 " in page
+
+
+def test_a_pull_request_has_its_claims_in_percent(shapes, tmp_path):
+    run = cb.load(*shapes.pair)
+    other = cb.score(run, convention="all-point").main
+    cb.save(cb.verify(run, expect=f"AP={100 * other:.3f},AP50>=10"), tmp_path)
+    text = (tmp_path / "pull_request.md").read_text("utf-8")
+    assert "it is 48.6250%" in text and f"all-point ({100 * other:.2f}%)" in text and "0.486" not in text
 
 
 def test_results_print_as_on_the_command_line_and_show_as_tables(shapes, cli, hostile_run):

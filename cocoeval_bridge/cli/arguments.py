@@ -48,9 +48,11 @@ def taking(*groups: type, without: Collection[str] = ()) -> Callable[[Callable[.
         @functools.wraps(command)
         def entry(**arguments: Any) -> None:
             given = {name: value for name in options if (value := arguments.pop(f"shared_{name}")) not in (None, False)}
+            # A flag turns its default round: --no-cache gives cache=False.
             flags = {name: not options[name].default for name in given if options[name].metavar is None}
             command(given | flags, **arguments)
 
+        # typer reads a command's options from its signature.
         own = list(inspect.signature(command).parameters.values())[1:]
         parameters = [*own, *(_parameter(name, option) for name, option in options.items())]
         entry.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

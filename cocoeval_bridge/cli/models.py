@@ -122,12 +122,12 @@ def compare(
             )
         if out:
             current.write(out, "comparison", bundles.of_comparison(result), runs, [costs])
-        checked = [model.verification for model in result.models]
+        verifications = [model.verification for model in result.models]
         current.finish(
             partial(documents.of_comparison, result),
             partial(terminal_publishing.show_comparison, comparison=result),
-            all(each.agrees for each in checked),
-            [finding for each in checked for finding in each.findings],
+            all(each.agrees for each in verifications),
+            [finding for each in verifications for finding in each.findings],
         )
 
 

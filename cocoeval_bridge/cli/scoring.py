@@ -11,15 +11,10 @@ from cocoeval_bridge.cli.arguments import CandidateName, Given, PredictionsPath,
 from cocoeval_bridge.core.option_values import BORDERS
 from cocoeval_bridge.core.options import Converting, Explaining, Reading, Reporting, Scoring, Verifying
 
+# Findings that say nothing of a submission, which the test server scores on labels of its own.
 ABOUT_SCORING = (
-    "no-labels",
-    "missing-labels",
-    "converted-labels",
-    "empty-classes",
-    "few-images",
-    "few-objects",
-    "row-order",
-)
+    "no-labels", "missing-labels", "converted-labels", "empty-classes", "few-images", "few-objects", "row-order",
+)  # fmt: skip
 OtherTool = Annotated[
     str | None, text("The other tool: a convention such as ultralytics@8.3.100, or pycocotools.", "NAME", "--from")
 ]

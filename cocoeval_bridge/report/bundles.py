@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cocoeval_bridge.core.files import Content
+from cocoeval_bridge.core.ragged import Floats
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.report import documents, explained, pull_request, wording
 from cocoeval_bridge.report.tables import as_csv, as_markdown, in_all_formats, latex_text, markdown_text
@@ -16,6 +17,7 @@ from cocoeval_bridge.workflows.verify import Verification
 
 if TYPE_CHECKING:
     from cocoeval_bridge.analysis.history import History
+    from cocoeval_bridge.analysis.uncertainty import Uncertainty
     from cocoeval_bridge.workflows.audit import Audit
     from cocoeval_bridge.workflows.compare import Comparison
     from cocoeval_bridge.workflows.table import Table
@@ -34,12 +36,17 @@ def summary_table(verification: Verification) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").astype(float).rename_axis("evaluator")
 
 
+def class_intervals(uncertainty: "Uncertainty") -> Floats:
+    """[2, classes]: the low and the high ends; NaN where a class has no interval."""
+    return np.array([pair or (np.nan, np.nan) for pair in uncertainty.class_ap]).T
+
+
 def class_table(verification: Verification) -> pd.DataFrame:
     table = verification.official.per_class()
     if verification.uncertainty:
-        ends = np.array([pair or (np.nan, np.nan) for pair in verification.uncertainty.class_ap])
-        table.insert(1, f"{table.columns[0]} low", ends[:, 0])
-        table.insert(2, f"{table.columns[0]} high", ends[:, 1])
+        low, high = class_intervals(verification.uncertainty)
+        table.insert(1, f"{verification.official.main_name} low", low)
+        table.insert(2, f"{verification.official.main_name} high", high)
     return table
 
 
@@ -121,7 +128,7 @@ def of_comparison(comparison: "Comparison") -> Bundle:
     files |= canvas.in_both_formats("precision_recall", methods_figures.method_curves(comparison))
     if "gflops" in table:
         files |= canvas.in_both_formats("gflops", methods_figures.against_gflops(comparison))
-    if len(first.official.stats) > 2:
+    if len(first.official.stats) > 2:  # a radar needs three spokes
         files |= canvas.in_both_formats("radar", models.radar(comparison))
     return files | (canvas.in_both_formats("pareto", models.pareto(comparison)) if "fps" in table else {})
 

@@ -73,14 +73,14 @@ def doubts(explanation: Explanation) -> list[str]:
         only = "The steps below lead from that tool's rules to the official ones. They are not the causes of the claim."
         instead = explanation.fitting_instead
         causes = [f"It fits other rules: {_named(instead)}."] if instead else explanation.likely_causes
-        return [*causes, *[only] * bool(explanation.steps)]
+        return [*causes, only] if explanation.steps else list(causes)
     if not (others := explanation.fitting[1:]):
         return []
     return [f"Several fit, and the number cannot tell them apart. The others: {_named(others)}. --from names one."]
 
 
 def has_steps(explanation: Explanation) -> bool:
-    """Whether there is a way to show."""
+    """Whether there is a waterfall to show. From the official rules to themselves there is none."""
     is_official = explanation.rules.is_official and not any(step.delta for step in explanation.steps)
     return bool(explanation.steps) and not is_official
 
@@ -118,7 +118,8 @@ def rows(explanation: Explanation) -> list[Row]:
 def moving_rows(explanation: Explanation) -> list[Row]:
     """Without the steps that leave the number where it was, and without the claim if it is the tool's own number."""
     every = rows(explanation)
-    shown = every[2:] if explanation.claim and not explanation.likely_causes else every
+    is_only_rounded = explanation.claim and not explanation.likely_causes
+    shown = every[2:] if is_only_rounded else every  # the first two are the claim and its remainder
     return [row for row in shown if row.change is None or abs(row.change) >= VISIBLE]
 
 

@@ -35,6 +35,11 @@ from cocoeval_bridge.workflows.verify import Verification
 OVERLAYS = 6
 MOST_ROWS = 1500  # of a table in the page; the CSV has all
 ONLY_AS_FILES = ("confusion", "confusion_normalised", "precision_recall", "confidence_curves", "overlaps")
+DIAGNOSTIC_TABLES = (  # methods of Diagnostics
+    "per_class", "worst_classes", "per_size", "ap_by_threshold", "precision_recall", "confidence_curves", "thresholds",
+    "counts", "confusion", "confused_pairs", "errors", "errors_by_class", "labels_to_check", "per_image",
+    "worst_images", "overlaps",
+)  # fmt: skip
 SHADES = 20
 SCRIPTS = ("page_pictures.js", "page_tables.js", "page_classes.js")  # each uses those before it
 
@@ -58,15 +63,8 @@ def report_files(
         bundle[f"figures/worst_image_{place}.jpg"] = image_bytes(figures.overlay(diagnostics, row, images), "jpg")
     data = page_data(diagnostics, tables, images)
 
-    if not (verification.agrees and verification.is_of_engine):
-        scores = pd.DataFrame(verification.scorer_stats, index=[verification.scorer], dtype=float)
-        tables["summary"] = pd.concat([tables["summary"], scores]).rename_axis("evaluator")
-    tables["disagreements"] = tables["disagreements"].rename(columns={"engine": verification.scorer})
-    if explanation:  # the page has only the steps that moved the number, in points
-        tables["waterfall"] = pd.DataFrame(explained.step_cells(explanation), columns=explained.headings(explanation))
-    if explanation and not explanation.is_explained:
-        header, *rows = explained.tried_cells(explanation)
-        tables["tried"] = pd.DataFrame(rows, columns=header)
+    in_page = _tables_in_page(tables, verification, explanation)
+    weakest, weakest_among = weakest_classes(tables["per_class"], diagnostics.result.grid.mean_name)
     style, script = _asset("page.css"), "\n".join(map(_asset, SCRIPTS))
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
@@ -84,11 +82,12 @@ def report_files(
         measure=TASKS[verification.run.task].measure,
         version=VERSION,
         wanted=wanted or {},
-        tables={name: _for_page(table) for name, table in tables.items() if name not in ONLY_AS_FILES},
+        tables={name: _for_template(table) for name, table in in_page.items()},
         figures={name: data_url(cast(bytes, bundle[f"figures/{name}.png"]), "png") for name in drawings},
         data=data,
         deploy=tables["thresholds"].iloc[0],
-        worst=weakest_classes(tables["per_class"], diagnostics.result.grid.mean_name),
+        weakest=weakest,
+        weakest_among=weakest_among,
         heat=_heat_rows(verification),
         shades=[to_hex(colormaps["cividis"](step / SHADES)) for step in range(SHADES + 1)],
         style=Markup(style),
@@ -101,35 +100,36 @@ def report_files(
 def _tables(
     verification: Verification, diagnostics: Diagnostics, explanation: Explanation | None, wanted: Mapping[str, float]
 ) -> dict[str, pd.DataFrame]:
-    plain = (
-        "per_class",
-        "worst_classes",
-        "per_size",
-        "ap_by_threshold",
-        "precision_recall",
-        "confidence_curves",
-        "thresholds",
-        "counts",
-        "confusion",
-        "confused_pairs",
-        "errors",
-        "errors_by_class",
-        "labels_to_check",
-        "per_image",
-        "worst_images",
-        "overlaps",
-    )
+    """By the names of their CSV files."""
     tables = {"summary": bundles.summary_table(verification), "disagreements": verification.disagreements()}
-    tables |= {name: getattr(diagnostics, name)() for name in plain} | {
-        "confusion_normalised": diagnostics.confusion(True)
-    }
+    tables |= {name: getattr(diagnostics, name)() for name in DIAGNOSTIC_TABLES}
+    tables["confusion_normalised"] = diagnostics.confusion(normalise=True)
     if verification.uncertainty:
-        ends = bundles.class_table(verification).iloc[:, 1:3]
+        low, high = bundles.class_intervals(verification.uncertainty)
         after = list(tables["per_class"]).index(diagnostics.result.grid.mean_name) + 1
-        for offset, name in enumerate(("low", "high")):
-            tables["per_class"].insert(after + offset, f"95% {name}", ends.iloc[:, offset].to_numpy())
+        tables["per_class"].insert(after, "95% low", low)
+        tables["per_class"].insert(after + 1, "95% high", high)
     tables |= {f"thresholds_for_{name}": diagnostics.thresholds(**{name: value}) for name, value in wanted.items()}
     return tables | ({"waterfall": bundles.waterfall_table(explanation)} if explanation else {})
+
+
+def _tables_in_page(
+    as_files: Mapping[str, pd.DataFrame], verification: Verification, explanation: Explanation | None
+) -> dict[str, pd.DataFrame]:
+    tables = {name: table for name, table in as_files.items() if name not in ONLY_AS_FILES}
+    if not (verification.agrees and verification.is_of_engine):
+        scores = pd.DataFrame(verification.scorer_stats, index=[verification.scorer], dtype=float)
+        tables["summary"] = pd.concat([tables["summary"], scores]).rename_axis("evaluator")
+    if verification.official.grid.mean_name in verification.official.stats.keys() - {"AP"}:
+        # With 0.5 as the only threshold, AP is AP50 again, and would be taken for COCO's mean over ten.
+        tables["summary"] = tables["summary"].drop(columns="AP", errors="ignore")
+    tables["disagreements"] = tables["disagreements"].rename(columns={"engine": verification.scorer})
+    if explanation:  # only the steps that moved the number, in points
+        tables["waterfall"] = pd.DataFrame(explained.step_cells(explanation), columns=explained.headings(explanation))
+    if explanation and not explanation.is_explained:
+        header, *rows = explained.tried_cells(explanation)
+        tables["tried"] = pd.DataFrame(rows, columns=header)
+    return tables
 
 
 def _drawings(
@@ -154,7 +154,7 @@ def _drawings(
     return drawings | ({"waterfall": lambda: figures.waterfall(explanation)} if explanation else {})
 
 
-def _for_page(table: pd.DataFrame) -> dict[str, Any]:
+def _for_template(table: pd.DataFrame) -> dict[str, Any]:
     shown = flat(table.head(MOST_ROWS))
     numeric = [pd.api.types.is_numeric_dtype(dtype) for dtype in shown.dtypes]
     if "conf" in shown:  # with fewer digits it would keep other detections than those that were counted

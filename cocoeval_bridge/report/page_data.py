@@ -48,18 +48,20 @@ def _classes(diagnostics: Diagnostics, tables: dict[str, pd.DataFrame], views: V
     cuts = dict(zip(labels, tables["thresholds"].iloc[1:].to_dict("records"), strict=True))
     curves = dict(zip(diagnostics.result.curves.labels.tolist(), tables["precision_recall"].to_numpy().T, strict=True))
     labels = sorted(labels, key=lambda label: rows[label][mean])[:MOST_CLASSES]
-    count = int(np.clip(MOST_CROPS // 2 // max(len(labels), 1), 4, 12))
-    # If not all can have pictures, the commonest classes and the worst share them.
-    pictured = set(sorted(labels, key=lambda label: -rows[label]["objects"])[: MOST_CROPS // 4 // count])
+    count = int(np.clip(MOST_CROPS // 2 // max(len(labels), 1), 4, 12))  # of false detections a class, and of misses
+    # If not all can have pictures, the commonest classes get half of the crops, and the worst of the rest the others.
+    half = MOST_CROPS // 2 // (2 * count)
+    pictured = set(sorted(labels, key=lambda label: -rows[label]["objects"])[:half])
     on_first_screen = set(weakest_classes(tables["per_class"], mean)[0].index[:WEAKEST_SHOWN])
     pictured |= {label for label in labels if diagnostics.run.classes.names[label] in on_first_screen}
-    pictured |= set([label for label in labels if label not in pictured][: MOST_CROPS // 4 // count])
+    pictured |= set([label for label in labels if label not in pictured][:half])
 
     matrix = tables["confusion"]
     counts, place = matrix.to_numpy(), {name: row for row, name in enumerate(matrix.index[:-1])}
     names = [*map(printable, matrix.index[:-1]), "background (no match)"]
 
     def confusions(label: int, by_row: np.ndarray) -> list[tuple[str, int]]:
+        """The commonest other classes in its row of the counts, and the background."""
         own = place.get(diagnostics.run.classes.names[label])
         others: list[int] = np.flatnonzero(by_row[own]).tolist() if own is not None else []
         commonest = sorted((each for each in others if each != own), key=lambda each: -by_row[own, each])

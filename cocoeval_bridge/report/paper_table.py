@@ -116,6 +116,7 @@ def as_latex(table: Table) -> str:
 
 
 def _split_to_fit(block: Block) -> Iterator[Block]:
+    """A heading breaks at its first space, so only its longer line counts."""
     room = MOST_CHARACTERS - min(max(map(len, block.methods)), MOST_CHARACTERS / 2)
     part, used = dict[str, list[Cell]](), 0.0
     for heading, cells in block.columns.items():
@@ -168,7 +169,8 @@ def caption(table: Table) -> str:
     if any(row.std.get("latency_ms") for row in table.rows):
         parts.append("Latency is for one image; where it was measured once, its ± is over batches.")
     changes = [each for _, each in table.all_differences]
-    parts += [f"{DELTA}: the change from {table.design.baseline}."] * bool(changes)
+    if changes:
+        parts.append(f"{DELTA}: the change from {table.design.baseline}.")
     if any(each.counts_seeds for each in changes):
         parts.append(f"{MARK}: its 95% interval, over seeds and images, excludes 0.")
     if not all(each.counts_seeds for each in changes):
@@ -209,7 +211,8 @@ def methods(table: Table, escaped: Callable[[str], str]) -> str:
             "with Welch's degrees of freedom and Bonferroni's correction for the methods on a data set. "
             + " ".join(re.sub(r"(?<= )-(?=\d)", "\N{MINUS SIGN}", each) for each in changes)
         )
-    paragraphs += [" ".join(table.gaps())] * bool(table.gaps())
+    if gaps := table.gaps():
+        paragraphs.append(" ".join(gaps))
     return "\n\n".join(map(escaped, paragraphs)) + "\n"
 
 

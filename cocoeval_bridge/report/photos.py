@@ -15,10 +15,12 @@ PICTURE_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "JPEG2000
 def open_picture(run: Run, row: int, folder: Path | None, side: int = LONGEST_SIDE) -> Image.Image | None:
     """The image upright and reduced, or None. A file name in the labels cannot lead out of the folder."""
     folder, name = folder or run.images.folder, run.images.names[row]
+    if folder is None:
+        return None
     inside = [each for each in (name, base_name(name)) if not Path(each).anchor and ".." not in each.split("/")]
-    for each in inside if folder else ():
+    for each in inside:
         try:
-            if not (path := on_disk(Path(folder or ""), each)).is_file():
+            if not (path := on_disk(Path(folder), each)).is_file():
                 continue
             with Image.open(path, formats=PICTURE_FORMATS) as picture:
                 picture.thumbnail((side, side))

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from cocoeval_bridge.explain.claims import CheckedClaim
 from cocoeval_bridge.report import wording
 from cocoeval_bridge.report.tables import as_markdown, markdown_text
 from cocoeval_bridge.workflows.verify import Verification
@@ -15,10 +16,10 @@ def summary(verification: Verification) -> str:
         numbers.insert(0, "baseline", pd.Series(gate.before, dtype=float) * 100)
         numbers["change"] = numbers["this run"] - numbers["baseline"]
         title += f" ({100 * gate.change:+.2f})"
-    checks = [
-        (verification.agrees, f"{verification.headline()}."),
-        *((each.holds, str(each)) for each in verification.demands),
-    ]
+    checks = [(verification.agrees, f"{verification.headline()}.")]
+    checks += [(each.holds, _in_percent(each)) for each in verification.claims]
+    if gate:
+        checks.append((gate.holds, str(gate)))
     lines = [f"- {'Holds' if holds else '**Fails**'}: {markdown_text(text)}" for holds, text in checks]
     notes = [f"- `{each.code}`: {markdown_text(each.message)}" for each in verification.findings]
     parts = [
@@ -30,3 +31,13 @@ def summary(verification: Verification) -> str:
     if notes:
         parts += ["<details><summary>Notes on the input</summary>", "\n".join(notes), "</details>"]
     return "\n\n".join(parts) + "\n"
+
+
+def _in_percent(checked: CheckedClaim) -> str:
+    """The claim as it was written, and the numbers in the unit of the table below it."""
+    claim = checked.claim
+    value = "undefined" if checked.value is None else f"{100 * checked.value:.4f}%"
+    text = f"{claim.name}{claim.sign}{claim.text}. By {checked.rules.tool}'s rules it is {value}."
+    if givers := ", ".join(f"{name} ({100 * each:.2f}%)" for name, each in checked.given_by.items()):
+        text += f" Conventions that give the claim, or as nearly as saved files can: {givers}."
+    return text

@@ -30,11 +30,9 @@ def flat(table: pd.DataFrame) -> pd.DataFrame:
     if isinstance(table.columns, pd.MultiIndex):
         table = table.set_axis([" ".join(map(str, each)).strip() for each in table.columns], axis=1)
     is_count = table.index.name is None and pd.api.types.is_integer_dtype(table.index)
-    return (
-        table
-        if is_count
-        else table.reset_index(names=[name or "" for name in table.index.names], allow_duplicates=True)
-    )
+    if is_count:
+        return table
+    return table.reset_index(names=[name or "" for name in table.index.names], allow_duplicates=True)
 
 
 def as_csv(table: pd.DataFrame) -> str:

@@ -10,7 +10,7 @@ from cocoeval_bridge.core.findings import Finding, counted, listed
 from cocoeval_bridge.core.grid import NO_CAP
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Run
-from cocoeval_bridge.diff.cells import distinguishable
+from cocoeval_bridge.diff.cells import ROUNDING, distinguishable
 from cocoeval_bridge.report import explained, wording
 from cocoeval_bridge.report.console import NotedRow, Screen
 from cocoeval_bridge.report.text import cell_text, signed, span
@@ -76,22 +76,28 @@ def show_verification(screen: Screen, verification: Verification, with_verdict: 
     )
     show_run(screen, verification.run, verification.findings)
 
-    rows: list[tuple[Any, ...]] = []
-    flagged = []
-    tolerance = verification.candidate.atol if verification.candidate else 1e-12
-    for key, value in official.stats.items():
-        other = verification.scorer_stats.get(key)
-        if value is not None and other is not None and abs(value - other) > tolerance:
-            flagged.append(len(rows))
-        cells = (*distinguishable(value, other), signed(other - value)) if len(rows) in flagged else (value, other, "")  # type: ignore[operator]
-        rows.append((key, *cells[:2], *([span(spread.summary[key])] if spread else []), cells[2]))
-    screen.table(
-        ("", "pycocotools", name, *(["95% interval"] if spread else []), "gap" if flagged else ""), rows, flagged
-    )
+    _show_summary(screen, verification, name)
     if diff.disagreements:
         _show_disagreements(screen, verification, name)
     if with_verdict:
         show_verdict(screen, verification)
+
+
+def _show_summary(screen: Screen, verification: Verification, scorer: str) -> None:
+    """Both scorers' numbers side by side. Those that differ get their gap, and digits enough to see it."""
+    spread = verification.uncertainty
+    tolerance = verification.candidate.atol if verification.candidate else ROUNDING
+    rows: list[tuple[Any, ...]] = []
+    flagged = []
+    for row, (key, value) in enumerate(verification.compared.stats.items()):
+        other, interval = verification.scorer_stats.get(key), [span(spread.summary[key])] if spread else []
+        if value is not None and other is not None and abs(value - other) > tolerance:
+            flagged.append(row)
+            rows.append((key, *distinguishable(value, other), *interval, signed(other - value)))
+        else:
+            rows.append((key, value, other, *interval, ""))
+    header = ("", "pycocotools", scorer, *(["95% interval"] if spread else []), "gap" if flagged else "")
+    screen.table(header, rows, flagged)
 
 
 def _show_classes(
@@ -102,6 +108,7 @@ def _show_classes(
     extra: dict[str, Sequence[Any]],
     differing: set[str | None] | None = None,
 ) -> None:
+    """`result` by class, with `extra` columns. Of too many, the `differing` and then the worst are shown."""
     stats = result.class_stats()
     is_by_own_rules = engine.convention == run.benchmark != DEFAULT_BENCHMARK  # which drop some, or count crowds
     counted_objects = engine.matches.counted[0] if engine.matches and is_by_own_rules else ~run.objects.crowd
@@ -117,8 +124,11 @@ def _show_classes(
     rows = np.sort(shown[np.lexsort((stats[result.main_name][shown], ~differs[shown]))[:MOST_CLASSES]])
     body = [(result.classes[row], *(column[row] for column in columns.values())) for row in rows]
     screen.table(("class", *columns), body, np.flatnonzero(differs[rows]).tolist())
-    left_out = [f"{counted(hidden, 'better class')} (--json and --out list all)"] * bool(hidden)
-    left_out += [f"{counted(len(objects) - len(shown), 'class')} with no object to find"] * (len(shown) < len(objects))
+    left_out = []
+    if hidden:
+        left_out.append(f"{counted(hidden, 'better class')} (--json and --out list all)")
+    if empty := len(objects) - len(shown):
+        left_out.append(f"{counted(empty, 'class')} with no object to find")
     if left_out:
         screen.line(f"Not shown: {'; '.join(left_out)}.", "dim")
 

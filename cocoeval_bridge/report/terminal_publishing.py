@@ -60,7 +60,8 @@ def show_table(screen: Screen, table: Table) -> None:
     screen.lines(table.gaps())
     changes = table.all_differences
     screen.lines((paper_table.in_points(*each) for each in changes), "bold")
-    screen.lines([ONE_RUN_CAVEAT] * any(not each.counts_seeds for _, each in changes))
+    if not all(each.counts_seeds for _, each in changes):
+        screen.line(ONE_RUN_CAVEAT)
     for each in table.entries:
         if not each.verification.agrees:
             run = f"{each.method} on {each.dataset} ({each.verification.run.source.predictions})"

@@ -51,6 +51,7 @@ NOT_COCO_ITSELF = (
 
 
 def is_coco_converted(run: Run) -> bool:
+    """The labels look like COCO's own, in a format that has lost their crowds and areas."""
     names = [name.lower() for name in run.classes.names]
     is_coco = has_cocos_classes(names) or (names == ["person"] and len(run.sigmas) == 17)
     return is_coco and not run.source.label_format.has_areas
@@ -153,10 +154,14 @@ def methods_sentence(verification: Verification) -> str:
 
 
 def methods_parts(verification: Verification) -> list[str]:
+    """The sentences for a paper's methods section."""
+    return [_how_it_was_scored(verification), *_qualifications(verification)]
+
+
+def _how_it_was_scored(verification: Verification) -> str:
     run, grid = verification.run, verification.official.grid
-    reading = run.source.options
     split = "" if run.source.split in (None, "all") else f"the {run.source.split} split, "
-    subset = "a subset of " if reading.get("subset") else ""
+    subset = "a subset of " if run.source.options.get("subset") else ""
     caps = "no cap" if grid.max_dets == (NO_CAP,) else f"maxDets {'/'.join(map(str, grid.max_dets))}"
     if verification.benchmark.rules.caps_across_groups:
         caps = verification.benchmark.rules.cap_words(grid)
@@ -176,8 +181,14 @@ def methods_parts(verification: Verification) -> list[str]:
     )
     if verification.agrees and verification.is_of_engine:
         sentence += f"; cocoeval-bridge {VERSION} reproduced it exactly"
+    return f"{sentence}."
+
+
+def _qualifications(verification: Verification) -> list[str]:
+    """What was cut, left out, repaired or overruled; and how the intervals were got."""
+    run, reading = verification.run, verification.run.source.options
     repairs = dict.fromkeys(REPAIR_PHRASES[each.code] for each in verification.findings if each.severity == "repaired")
-    parts = [f"{sentence}.", *run.source.methods]
+    parts = list(run.source.methods)
     if any(each.code == "confidence-floor" for each in verification.findings):
         parts.append(f"Detections were cut at a confidence of about {run.detections.scores.min():.2g}.")
     if (unscored := int(np.isnan(verification.official.main_by_class()).sum())) and not reading.get("classes"):

@@ -22,6 +22,7 @@ from cocoeval_bridge.audit.witness import Witness
 from cocoeval_bridge.core.boxes import from_corners
 from cocoeval_bridge.core.file_names import base_name
 from cocoeval_bridge.core.ragged import Floats
+from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.diff.cells import distinguishable
 from cocoeval_bridge.loading.image_join import NameIndex
 from cocoeval_bridge.report.figures.canvas import (
@@ -51,6 +52,7 @@ OUTLINED = [withStroke(linewidth=2.4, foreground="black", alpha=0.6)]  # shows o
 MOST_LABELS = 25
 MOST_SHAPES = 300
 MOST_PANELS = 6
+MOST_WITNESS_LABELS = 6  # for an image's objects, and again for its detections
 
 
 def legend_lines(shown: Sequence[Example]) -> dict[str, str]:
@@ -146,41 +148,29 @@ def witness(found: Witness) -> Figure:
     names, titles = [label(name) for name in run.classes.names], [label(name) for name in run.images.names[:count]]
     with new_figure(max(6.5, 3.5 * count), 3.8, [*names, *titles]) as figure:
         for image, axes in enumerate(figure.subplots(1, count, squeeze=False)[0]):
-            for shapes, colour, style in ((run.objects, BLUE, "-"), (run.detections, ORANGE, "--")):
-                for place, row in enumerate(np.flatnonzero(shapes.image == image).tolist()):
-                    box, is_object = shapes.boxes[row], shapes is run.objects
-                    crowd = is_object and run.objects.crowd[row]
-                    _rectangle(
-                        axes,
-                        box,
-                        edgecolor=colour,
-                        linestyle=style,
-                        linewidth=2,
-                        fill=False,
-                        hatch="/" if crowd else None,
-                    )
-                    text = names[shapes.label[row]] + (
-                        " crowd" * bool(crowd) if is_object else f", score {run.detections.scores[row]:g}"
-                    )
-                    _draw_strokes(axes, TASKS[run.task].strokes(shapes, row, canvas_size(run, image)), colour)
-                    corner, line = (box[0], box[1] + box[3] * (not is_object)), 10 * (place % 3)
-                    if place < MOST_PANELS:
-                        axes.annotate(
-                            text,
-                            corner,
-                            xytext=(0, 4 + line if is_object else -11 - line),
-                            textcoords="offset points",
-                            color=INK,
-                            fontsize=8,
-                        )
+            _draw_witness_image(axes, run, image, names)
             _frame(axes)
             axes.set_title(titles[image])
         handles = [Line2D([], [], color=BLUE), Line2D([], [], color=ORANGE, linestyle="--")]
         legend(figure, handles, ["object", "detection"], loc="outside lower center", ncols=2)
         if worst := found.disagreement:
-            figure.suptitle(
-                "{}: the function gives {}, pycocotools {}".format(
-                    worst.quantity, *distinguishable(worst.engine, worst.official)
-                )
-            )
+            own, official = distinguishable(worst.engine, worst.official)
+            figure.suptitle(f"{worst.quantity}: the function gives {own}, pycocotools {official}")
     return figure
+
+
+def _draw_witness_image(axes: Axes, run: Run, image: int, names: Sequence[str]) -> None:
+    """Objects are named above their boxes and detections below, on three lines in turn so that names stay apart."""
+    for shapes, colour, style in ((run.objects, BLUE, "-"), (run.detections, ORANGE, "--")):
+        for place, row in enumerate(np.flatnonzero(shapes.image == image).tolist()):
+            box, name, line = shapes.boxes[row], names[shapes.label[row]], 10 * (place % 3)
+            is_crowd = shapes is run.objects and run.objects.crowd[row]
+            hatch = "/" if is_crowd else None
+            _rectangle(axes, box, edgecolor=colour, linestyle=style, linewidth=2, fill=False, hatch=hatch)
+            _draw_strokes(axes, TASKS[run.task].strokes(shapes, row, canvas_size(run, image)), colour)
+            if shapes is run.objects:
+                text, y, rise = f"{name} crowd" if is_crowd else name, box[1], 4 + line
+            else:
+                text, y, rise = f"{name}, score {run.detections.scores[row]:g}", box[1] + box[3], -11 - line
+            if place < MOST_WITNESS_LABELS:
+                axes.annotate(text, (box[0], y), xytext=(0, rise), textcoords="offset points", color=INK, fontsize=8)

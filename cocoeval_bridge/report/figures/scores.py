@@ -1,5 +1,7 @@
 """Figures of the verified numbers."""
 
+from collections import defaultdict
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -15,34 +17,39 @@ ROW_HEIGHT = 0.19
 
 
 def differing_cells(verification: Verification) -> Bools:
-    """[classes, IoU]: where a disagreement was flagged."""
+    """[classes, IoU]: where a disagreement was flagged. It names its class, so all of that name are marked."""
     official = verification.official
-    row = {name: index for index, name in enumerate(official.classes)}
+    rows = defaultdict(list)
+    for row, name in enumerate(official.classes):
+        rows[name].append(row)
     marked = np.zeros((len(official.classes), len(official.grid.iou)), bool)
     for each in verification.diff.disagreements:
         if each.class_name is not None:
-            marked[row[each.class_name], slice(None) if each.iou is None else official.grid.iou_index(each.iou)] = True
+            thresholds = slice(None) if each.iou is None else official.grid.iou_index(each.iou)
+            marked[rows[each.class_name], thresholds] = True
     return marked
 
 
 def _chosen(result: Result, first: Bools | None = None) -> tuple[Ints, str]:
-    """The classes to draw, best on top: all, or else the two ends of the ranking. `first` are kept before others."""
+    """The classes to draw, best on top, and words for the title if they are not all.
+
+    Of too many, those marked in `first` are kept, and then the two ends of the ranking.
+    """
     ap = result.main_by_class()
     ranked = np.argsort(-ap, kind="stable")[: np.count_nonzero(~np.isnan(ap))]
     if len(ranked) <= MOST_CLASSES:
         return ranked, ""
-    from_end = np.minimum(np.arange(len(ranked)), np.arange(len(ranked))[::-1]) - (
-        0 if first is None else len(ranked) * first[ranked]
-    )
-    return ranked[
-        np.sort(np.argsort(from_end, kind="stable")[:MOST_CLASSES])
-    ], f": best and worst {MOST_CLASSES} of {len(ranked):,}"
+    places = np.arange(len(ranked))
+    from_end = np.minimum(places, places[::-1])
+    is_first = np.zeros(len(ranked), bool) if first is None else first[ranked]
+    kept = np.lexsort((from_end, ~is_first))[:MOST_CLASSES]
+    return ranked[np.sort(kept)], f": best and worst {MOST_CLASSES} of {len(ranked):,}"
 
 
 def heat_map(verification: Verification) -> Figure:
     """Official AP by class and threshold, with a cross on each disagreement."""
     official, marked = verification.official, differing_cells(verification)
-    rows, scope = _chosen(official, marked.sum(axis=1) > 0)
+    rows, scope = _chosen(official, marked.any(axis=1))
     names = [label(official.classes[row]) for row in rows]
     with new_figure(6.4, 1.3 + ROW_HEIGHT * max(len(rows), 3), names) as figure:
         axes = figure.subplots()
