@@ -209,7 +209,7 @@ def test_a_pull_request_has_its_claims_in_percent(shapes, tmp_path):
     other = cb.score(run, convention="all-point").main
     cb.save(cb.verify(run, expect=f"AP={100 * other:.3f},AP50>=10"), tmp_path)
     text = (tmp_path / "pull_request.md").read_text("utf-8")
-    assert "it is 48.6250%" in text and f"all-point ({100 * other:.2f}%)" in text and "0.486" not in text
+    assert "number is 48.6250%" in text and f"all-point ({100 * other:.2f}%)" in text and "0.486" not in text
 
 
 def test_results_print_as_on_the_command_line_and_show_as_tables(shapes, cli, hostile_run):

@@ -37,7 +37,8 @@ def _in_percent(checked: CheckedClaim) -> str:
     """The claim as it was written, and the numbers in the unit of the table below it."""
     claim = checked.claim
     value = "undefined" if checked.value is None else f"{100 * checked.value:.4f}%"
-    text = f"{claim.name}{claim.sign}{claim.text}. By {checked.rules.tool}'s rules it is {value}."
+    number = "The official number" if checked.rules.is_official else f"By the {checked.rules.name} convention it"
+    text = f"{claim.name}{claim.sign}{claim.text}. {number} is {value}."
     if givers := ", ".join(f"{name} ({100 * each:.2f}%)" for name, each in checked.given_by.items()):
         text += f" Conventions that give the claim, or as nearly as saved files can: {givers}."
     return text

@@ -49,7 +49,7 @@ def _chosen(result: Result, first: Bools | None = None) -> tuple[Ints, str]:
 def heat_map(verification: Verification) -> Figure:
     """Official AP by class and threshold, with a cross on each disagreement."""
     official, marked = verification.official, differing_cells(verification)
-    rows, scope = _chosen(official, marked.any(axis=1))
+    rows, scope = _chosen(official, np.asarray(marked.any(axis=1)))
     names = [label(official.classes[row]) for row in rows]
     with new_figure(6.4, 1.3 + ROW_HEIGHT * max(len(rows), 3), names) as figure:
         axes = figure.subplots()
