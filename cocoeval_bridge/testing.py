@@ -12,7 +12,7 @@ from cocoeval_bridge import api
 from cocoeval_bridge.audit.adapters import candidate_from
 from cocoeval_bridge.audit.candidate import MapFunction
 from cocoeval_bridge.audit.examination import Examination
-from cocoeval_bridge.audit.rules import Rule
+from cocoeval_bridge.audit.rules.rule import Rule
 from cocoeval_bridge.core.findings import InputError, with_keywords
 from cocoeval_bridge.core.options import (
     Auditing,

@@ -8,8 +8,11 @@ import numpy as np
 
 from cocoeval_bridge.audit.answer import UnreadableAnswer, compare_answer
 from cocoeval_bridge.audit.candidate import Call, Candidate, Fault
-from cocoeval_bridge.audit.rules import HIT, ONE_OF_THREE, RULES, SIZED, Rule, alike
-from cocoeval_bridge.audit.scenes import Scene, as_run, random_scene
+from cocoeval_bridge.audit.rules import RULES
+from cocoeval_bridge.audit.rules.details import SIZED, STATED_AREA
+from cocoeval_bridge.audit.rules.matching import BOX_LAYOUT, PERFECT_HIT
+from cocoeval_bridge.audit.rules.rule import Rule, alike
+from cocoeval_bridge.audit.scenes import HIT, ONE_OF_THREE, Scene, as_run, random_scene
 from cocoeval_bridge.core.findings import refusal
 from cocoeval_bridge.core.grid import COCO_IOUS, Grid
 from cocoeval_bridge.core.result import Result
@@ -17,7 +20,8 @@ from cocoeval_bridge.diff.cells import Disagreement
 from cocoeval_bridge.engine.conventions import ALL_NAMES, by_name
 from cocoeval_bridge.reference.official import official_result
 
-RANDOM_RUNS = 36
+RANDOM_RUNS = 36  # by turns plain, with crowds and with tied scores
+WITH_CROWDS, WITH_TIES = 1, 2  # their turns, of three
 RANDOM = Rule(
     "random-runs", "differs from pycocotools on a random run",
     "The smallest input that shows it should point at the cause.",
@@ -25,17 +29,6 @@ RANDOM = Rule(
 )  # fmt: skip
 NO_VALUE = Fault(UnreadableAnswer, "returned NaN or -1 where there is an object to find")
 TRIALS = (ONE_OF_THREE, HIT)  # to find the function's form
-BASIC = ("perfect-hit",)
-# What the other evaluators leave open, or leave to the detector.
-UNSPECIFIED = (
-    "unstable-ties",
-    "no-cap",
-    "cap-per-image",
-    "strict-threshold",
-    "float32-grids",
-    "iou-tie",
-    "input-order",
-)
 
 
 @dataclass(frozen=True)
@@ -74,10 +67,10 @@ class Check:
         return f"{self.name}: the function {self.rule.broken}.{kind}\nSeen: {self.observed}.\nFix: {self.rule.fix}"
 
 
-def rules_for(candidate: Candidate) -> list[Rule]:
+def _rules_for(candidate: Candidate) -> list[Rule]:
     """Every check, in order; but none that needs crowds or areas which the function is not given."""
     rules = (rule for rule in RULES if candidate.options["crowds"] or not _has_crowd(*rule.scenes))
-    return [*(rule for rule in rules if candidate.form.has_annotations or SIZED not in rule.scenes), RANDOM]
+    return [*(rule for rule in rules if candidate.form.has_annotations or rule is not STATED_AREA), RANDOM]
 
 
 class Examination:
@@ -85,7 +78,7 @@ class Examination:
 
     def __init__(self, candidate: Candidate) -> None:
         self.candidate = candidate.in_its_form(list(map(as_run, TRIALS)))
-        self.rules = rules_for(self.candidate)
+        self.rules = _rules_for(self.candidate)
         self._calls: dict[Scene, Call] = {}
         self._refuse_rounding()
 
@@ -104,36 +97,33 @@ class Examination:
         if scene is None:
             return Check(rule, True)
         failed = Check(rule, False, failure, scene)
-        if rule.name in self.diagnosis or (failed.is_fault and not (failure is NO_VALUE and self.diagnosis)):
+        # A known mistake may lead to NaN, but not to an exception or to changed arguments.
+        is_own_fault = failed.is_fault and (failure is not NO_VALUE or not self.diagnosis)
+        if rule.name in self.diagnosis or is_own_fault:
             return failed
-        if self.diagnosis and rule.holds(self.score):
-            return Check(rule, True)
-        causes = tuple(self.diagnosis)
-        if not causes:  # with no known mistake, a plain scene that fails still says more than an intricate one
-            earlier = (
-                self.check(each)
-                for each in self.rules[: self.rules.index(rule)]
-                if each.name in BASIC or rule is RANDOM
-            )
-            causes = tuple(each.name for each in earlier if not each.passed and not each.is_fault)[:1]
-        return replace(failed, side_effect_of=causes)
+        if not self.diagnosis:
+            return replace(failed, side_effect_of=self._plainer_failure(rule))
+        return Check(rule, True) if rule.holds(self.score) else replace(failed, side_effect_of=tuple(self.diagnosis))
 
     @cached_property
     def random_scenes(self) -> list[Scene]:
         options = self.candidate.options
         rng = np.random.default_rng(options["seed"])
-        return [random_scene(rng, options["crowds"] and turn % 3 == 1, turn % 3 == 2) for turn in range(RANDOM_RUNS)]
+        return [
+            random_scene(rng, crowds=options["crowds"] and turn % 3 == WITH_CROWDS, ties=turn % 3 == WITH_TIES)
+            for turn in range(RANDOM_RUNS)
+        ]
 
     @cached_property
     def diagnosis(self) -> list[str]:
         """The mistakes that the function makes, without those that only follow from them."""
         failing = [rule for rule in self.rules if rule.is_mistake and any(map(self._failure, rule.scenes))]
         shown = [
-            rule for rule in failing if rule.recognises(self.score) or (SIZED in rule.scenes and self._sizes_by_box())
+            rule for rule in failing if (self._sizes_by_box() if rule is STATED_AREA else rule.recognises(self.score))
         ]
+        if BOX_LAYOUT in shown:  # with its boxes misread, no other scene means what it should
+            return [BOX_LAYOUT.name]
         names = [rule.name for rule in shown]
-        if "xywh-as-xyxy" in names:  # with its boxes misread, no other scene means what it should
-            return ["xywh-as-xyxy"]
         return [rule.name for rule in shown if not any(other in names for other in rule.unless)]
 
     @cached_property
@@ -146,14 +136,22 @@ class Examination:
         for convention in (each for each in map(by_name, ALL_NAMES) if not each.is_official):
             scenes = [scene for rule in self.rules for scene in rule.scenes] + self.random_scenes
             if not convention.by_size:
-                open_questions = {scene for rule in RULES if rule.name in UNSPECIFIED for scene in rule.scenes}
-                scenes = [scene for scene in scenes if scene not in open_questions | set(self.random_scenes[2::3])]
+                open_questions = {scene for rule in RULES if rule.is_left_open for scene in rule.scenes}
+                scenes = [
+                    scene for scene in scenes if scene not in open_questions | set(self.random_scenes[WITH_TIES::3])
+                ]
                 scenes = [scene for scene in scenes if not _has_crowd(scene)]
             for ious in [(0.5,)] if self.candidate.options["ap50"] else [COCO_IOUS, (0.5,)]:
                 expected = (evaluate(as_run(scene), Grid(ious), convention).stats["AP"] for scene in scenes)
                 if all(alike(self.score(scene), value or 0) for scene, value in zip(scenes, expected, strict=True)):
                     return convention.name
         return None
+
+    def _plainer_failure(self, rule: Rule) -> tuple[str, ...]:
+        """With no known mistake, a plain scene that fails still says more than an intricate one. At most one name."""
+        earlier = self.rules[: self.rules.index(rule)]
+        checks = (self.check(each) for each in earlier if each is PERFECT_HIT or rule is RANDOM)
+        return tuple(each.name for each in checks if not each.passed and not each.is_fault)[:1]
 
     def _failure(self, scene: Scene) -> Disagreement | Fault | None:
         call = self.call(scene)
@@ -182,7 +180,7 @@ class Examination:
                 )
 
     def _sizes_by_box(self) -> bool:
-        """The object's `area` is small and its box is medium."""
+        """Whether it reports by size, and reports the same whether or not the object has its own `area`."""
         as_medium = self.call((SIZED[0]._replace(area=None), SIZED[1])).answer
         given = self.call(SIZED).answer
         if given is None or as_medium is None or replace(given, arrays={}) != replace(as_medium, arrays={}):

@@ -28,12 +28,15 @@ Scene = tuple[Box, ...]
 
 
 def spot(index: int, width: float = SIDE) -> Xywh:
-    """Places in a row that touch no other. Narrowed to `width`, a box has IoU width / 200 with the full one."""
+    """One of a row of squares that do not touch. Narrowed to `width`, a box has IoU width / 200 with the full one."""
     return (2 * SIDE * index, 0, width, SIDE)
 
 
 def plain(outcomes: str, objects: int, image: int = 0, label: int = 0, first: int = 0, top: float = 0.95) -> Scene:
-    """Detections from the best down, H for an exact hit and M for a clean miss, on places from `first` on."""
+    """So many objects, and a detection for each letter of `outcomes`: H for an exact hit, M for a clean miss.
+
+    The scores fall from `top`, and the boxes lie on the spots from `first` on.
+    """
     hits, misses = iter(range(first, first + objects)), iter(range(first + objects, 10**6))
     step = min(0.02, 0.2 / max(len(outcomes), 1))
     found = [
@@ -41,6 +44,17 @@ def plain(outcomes: str, objects: int, image: int = 0, label: int = 0, first: in
         for rank, outcome in enumerate(outcomes)
     ]
     return (*(Box(spot(first + index), None, image, label) for index in range(objects)), *found)
+
+
+def object_and_detection(own: Xywh, found: Xywh) -> Scene:
+    return (Box(own), Box(found, 0.9))
+
+
+def overlapping(iou: float) -> Scene:
+    return object_and_detection(spot(0), spot(0, SIDE * iou))
+
+
+HIT, MISS, ONE_OF_THREE = plain("H", 1), plain("M", 1), plain("H", 3)
 
 
 def tied(scene: Scene) -> Scene:
