@@ -76,6 +76,10 @@ def ap50(*mistakes):
     return lambda *sides: np.mean([each[0] for each in plain_map.by_class(*sides, set(mistakes)).values()])
 
 
+def as_mmdetection(*sides):
+    return {"AP": plain_map.right(*sides), "AP50": ap50("no-cap")(*sides)}
+
+
 @pytest.mark.parametrize(
     ("function", "options", "name"),
     [
@@ -87,6 +91,9 @@ def ap50(*mistakes):
         (make("no-second-best", "extrapolated-tail", "crowd-dropped", "no-cap"), {}, "yolov5"),
         (make("object-matched-twice", "all-point"), {}, None),
         (make("no-cap"), {}, None),
+        (make("area-from-box", returns="sizes"), {}, None),  # its AP is mmdetection's, but only as COCO's is
+        (ap50(), {}, None),
+        (as_mmdetection, {}, "mmdet"),
     ],
 )
 def test_a_convention_is_told_from_a_bug(function, options, name):

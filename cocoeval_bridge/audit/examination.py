@@ -13,11 +13,12 @@ from cocoeval_bridge.audit.rules.details import SIZED, STATED_AREA
 from cocoeval_bridge.audit.rules.matching import BOX_LAYOUT, PERFECT_HIT
 from cocoeval_bridge.audit.rules.rule import Rule, alike
 from cocoeval_bridge.audit.scenes import HIT, ONE_OF_THREE, Scene, as_run, random_scene
+from cocoeval_bridge.core.convention import COCO, Convention
 from cocoeval_bridge.core.findings import refusal
-from cocoeval_bridge.core.grid import COCO_IOUS, Grid
+from cocoeval_bridge.core.grid import Grid
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.diff.cells import Disagreement
-from cocoeval_bridge.engine.conventions import ALL_NAMES, by_name
+from cocoeval_bridge.engine.conventions import ALL_NAMES, DERIVED_FROM_COCO, by_name
 from cocoeval_bridge.reference.official import official_result
 
 RANDOM_RUNS = 36  # by turns plain, with crowds and with tied scores
@@ -129,23 +130,42 @@ class Examination:
     @cached_property
     def behaves_like(self) -> str | None:
         """The convention that gives the function's number on every scene that the convention has a rule for."""
+        if all(self.check(rule).passed for rule in self.rules):
+            return COCO.name
+        at_half = Grid((0.5,))
+        grids = [at_half] if self.candidate.options["ap50"] else [Grid(), at_half]
+        others = (each for each in map(by_name, ALL_NAMES) if not each.is_official)
+        return next((each.name for each in others for grid in grids if self._follows(each, grid)), None)
+
+    def _follows(self, convention: Convention, grid: Grid) -> bool:
+        """It always gives the convention's AP, and somewhere a number of the convention's that is not COCO's.
+
+        Without the second condition, any function with COCO's AP would pass for mmdetection, which has that AP too.
+        """
         from cocoeval_bridge.engine.evaluate import evaluate
 
-        if all(self.check(rule).passed for rule in self.rules):
-            return "coco"
-        for convention in (each for each in map(by_name, ALL_NAMES) if not each.is_official):
-            scenes = [scene for rule in self.rules for scene in rule.scenes] + self.random_scenes
-            if not convention.by_size:
-                open_questions = {scene for rule in RULES if rule.is_left_open for scene in rule.scenes}
-                scenes = [
-                    scene for scene in scenes if scene not in open_questions | set(self.random_scenes[WITH_TIES::3])
-                ]
-                scenes = [scene for scene in scenes if not _has_crowd(scene)]
-            for ious in [(0.5,)] if self.candidate.options["ap50"] else [COCO_IOUS, (0.5,)]:
-                expected = (evaluate(as_run(scene), Grid(ious), convention).stats["AP"] for scene in scenes)
-                if all(alike(self.score(scene), value or 0) for scene, value in zip(scenes, expected, strict=True)):
-                    return convention.name
-        return None
+        departs = False
+        for scene in self._scenes_settled_by(convention):
+            run, answer = as_run(scene), self.call(scene).answer
+            theirs = evaluate(run, grid, convention).stats
+            if answer is None or not alike(self.score(scene), theirs["AP"] or 0):
+                return False
+            if not departs:
+                cocos, given = evaluate(run, grid).stats, answer.stats | {"AP": answer.value}
+                departs = any(
+                    alike(value, theirs[name] or 0) and not alike(value, cocos[name] or 0)
+                    for name, value in given.items()
+                    if value is not None and name in theirs and name in cocos
+                )
+        return departs
+
+    def _scenes_settled_by(self, convention: Convention) -> list[Scene]:
+        scenes = [scene for rule in self.rules for scene in rule.scenes] + self.random_scenes
+        if convention in DERIVED_FROM_COCO:
+            return scenes
+        left_open = {scene for rule in RULES if rule.is_left_open for scene in rule.scenes}
+        left_open.update(self.random_scenes[WITH_TIES::3])
+        return [scene for scene in scenes if scene not in left_open and not _has_crowd(scene)]
 
     def _plainer_failure(self, rule: Rule) -> tuple[str, ...]:
         """With no known mistake, a plain scene that fails still says more than an intricate one. At most one name."""

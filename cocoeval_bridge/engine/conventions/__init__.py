@@ -12,6 +12,7 @@ _INTEGRATIONS = (
     Convention("11-point", "11-point AP", is_variant=True, integration="11-point"),
     Convention("raw", "AP with no envelope", is_variant=True, integration="raw"),
 )
+DERIVED_FROM_COCO = (MMDET, *_INTEGRATIONS)  # they have its rules for crowds, ties and all that they do not change
 NAMED = {each.name: each for each in (*_TOOLS, *_INTEGRATIONS)}
 EVERY_RULE_SET = (*NAMED.values(), *ultralytics.EARLIER_ERAS, *yolo.EARLIER_ERAS)
 ALL_NAMES = tuple(each.name for each in EVERY_RULE_SET)
