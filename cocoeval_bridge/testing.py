@@ -32,6 +32,8 @@ from cocoeval_bridge.tasks import task_of
 
 __all__ = ["assert_matches_official", "parametrize_with_checks"]
 
+LINES_SHOWN = 20
+
 
 @dataclass(frozen=True, repr=False)
 class RuleCheck:
@@ -107,9 +109,8 @@ def assert_matches_official(
     __tracebackhide__ = True
     chosen = checked(options)
     if isinstance(subject, Run) and not data:
-        return api.verify(
-            _run_of((subject,), chosen), candidate, progress=progress, **part(chosen, Verifying)
-        ).assert_agrees()
+        run = _run_of((subject,), chosen)
+        return api.verify(run, candidate, progress=progress, **part(chosen, Verifying)).assert_agrees()
     if candidate is not None:
         raise TypeError("Give the function as the subject, or as `candidate` with a Run as the subject")
     run = _run_of(data, chosen)
@@ -151,4 +152,4 @@ def _assert_value_matches(value: Any, run: Run, options: Options) -> None:
     verification.assert_agrees()
     diff = compare_answer(verification.official, read_answer(value, run, options), options["atol"])
     if diff.differing:
-        raise AssertionError("\n".join(map(str, diff.disagreements[:20])))
+        raise AssertionError("\n".join(map(str, diff.disagreements[:LINES_SHOWN])))

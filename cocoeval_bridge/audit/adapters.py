@@ -67,19 +67,16 @@ def ultralytics(predictions: Dicts, targets: Dicts) -> dict[str, Any]:
 
     validator, columns = SimpleNamespace(iouv=torch.linspace(0.5, 0.95, 10)), []
     for found, objects in zip(predictions, targets, strict=True):
-        best, real = (
-            found["scores"].argsort(descending=True, stable=True)[: ULTRALYTICS.image_cap],
-            objects["iscrowd"] == 0,
-        )
+        best = found["scores"].argsort(descending=True, stable=True)[: ULTRALYTICS.image_cap]
+        real = objects["iscrowd"] == 0
         said, was = found["labels"][best], objects["labels"][real]
         hits = torch.zeros(len(said), 10, dtype=torch.bool)
         if len(said) and len(was):
             overlap = box_iou(objects["boxes"][real].float(), found["boxes"][best].float())
             hits = BaseValidator.match_predictions(validator, said, was, overlap)
         columns.append((hits, found["scores"][best].float(), said, was))
-    precision, recall, f1, ap, classes = ap_per_class(
-        *(torch.cat(each).numpy() for each in zip(*columns, strict=True))
-    )[2:7]
+    joined = (torch.cat(each).numpy() for each in zip(*columns, strict=True))
+    precision, recall, f1, ap, classes = ap_per_class(*joined)[2:7]
     rates = {"P": precision.mean(), "R": recall.mean(), "F1": f1.mean()}
     return {"AP": ap.mean(), "AP50": ap[:, 0].mean(), "classes": classes, "ap_per_class_per_threshold": ap, **rates}
 

@@ -24,9 +24,11 @@ class UnreadableAnswer(Exception):
 
 @dataclass(frozen=True)
 class Answer:
+    """What a function returned, as fractions with None for undefined."""
+
     headline: str  # the statistic that the function is about: AP, or AP50
     stats: Stats
-    by_cell: Mapping[tuple[Statistic, int | None], float | None] = field(default_factory=dict)  # with the class, if any
+    by_cell: Mapping[tuple[Statistic, int | None], float | None] = field(default_factory=dict)  # by statistic and label
     labels: list[int] = field(default_factory=list)  # the classes along the arrays' class axis
     arrays: Mapping[str, Floats] = field(default_factory=dict)
     unread: tuple[str, ...] = ()  # keys that mean nothing to us
@@ -51,14 +53,9 @@ def read_answer(returned: Any, run: Run, options: Options, by_category_id: bool 
     if isinstance(returned, list | tuple | np.ndarray) and _floats(headline, returned).shape == (len(named),):
         returned = dict(zip(named, returned, strict=True))
     entries = dict(returned) if isinstance(returned, Mapping) else {headline: returned}
-    listed_classes = entries.pop("classes", None)
     if by_category_id:
-        label_of = {key: label for label, key in enumerate(run.classes.ids)}
-        if listed_classes is not None:
-            listed_classes = [label_of.get(each, -1) for each in np.atleast_1d(_floats("classes", listed_classes))]
-        for key, written in entries.items():
-            if isinstance(written, Mapping) and _meaning(str(key), headline)[1] != "perthreshold":
-                entries[key] = {label_of.get(each, each): value for each, value in written.items()}
+        entries = _with_labels_for_ids(entries, run, headline)
+    listed_classes = entries.pop("classes", None)
     stats: Stats = {}
     by_cell: dict[tuple[Statistic, int | None], float | None] = {}
     arrays, labels, unread = {}, [], []
@@ -71,7 +68,7 @@ def read_answer(returned: Any, run: Run, options: Options, by_category_id: bool 
             unread.append(str(key))
         elif not detail and not isinstance(written, Mapping) and _floats(key, written).size == 1:
             stats[name] = _score(_floats(key, written).item(), scale)
-        elif isinstance(written, Mapping) or _floats(key, written).ndim or _floats(key, written) != -1:
+        elif not _is_placeholder(key, written):
             for iou, label, value in _cells(str(key), written, detail, listed_classes, run, grid.iou):
                 by_cell[named[name] if iou is None else named[name]._replace(iou=iou), label] = _score(value, scale)
     if headline not in stats:
@@ -93,7 +90,8 @@ def compare_answer(official: Result, answer: Answer, atol: float) -> Diff:
         expected = official.mean(key) if label is None else defined(class_means[key][label])
         largest = max(largest, gap(expected, value))
         if gap(expected, value) > atol:
-            name, iou = None if label is None else official.classes[label], key.iou and round(key.iou, 10)
+            name = None if label is None else official.classes[label]
+            iou = None if key.iou is None else round(key.iou, 10)
             found.append(Disagreement(name, iou, key.area, key.cap or grid.max_dets[-1], quantity, expected, value))
     diff = Diff(len(cells), len(found), largest, worst_first(found))
     return diff + _compare_arrays(official, answer, atol) if answer.arrays else diff
@@ -113,8 +111,24 @@ def _compare_arrays(official: Result, answer: Answer, atol: float) -> Diff:
     return replace(diff, compared=sum(each.size for each in answer.arrays.values()))
 
 
+def _with_labels_for_ids(entries: dict[Any, Any], run: Run, headline: str) -> dict[Any, Any]:
+    """Category ids become labels: those under `classes`, and the keys of each mapping by class."""
+    label_of, entries = {key: label for label, key in enumerate(run.classes.ids)}, dict(entries)
+    if (ids := entries.get("classes")) is not None:
+        entries["classes"] = [label_of.get(each, -1) for each in np.atleast_1d(_floats("classes", ids))]
+    for key, written in entries.items():
+        if isinstance(written, Mapping) and _meaning(str(key), headline)[1] != "perthreshold":
+            entries[key] = {label_of.get(each, each): value for each, value in written.items()}
+    return entries
+
+
+def _is_placeholder(key: object, written: Any) -> bool:
+    """The lone -1 that torchmetrics returns for per-class values that it was not asked for."""
+    return not isinstance(written, Mapping) and _floats(key, written).tolist() == -1
+
+
 def _meaning(key: str, headline: str) -> tuple[str, str]:
-    """A key as (statistic, detail): `mar_100_per_class` is ("AR100", "perclass")."""
+    """A key as (statistic, detail): `mar_100_per_class` is ("AR100", "perclass"). A bare AP is the `headline`."""
     plain = re.sub(r"[^a-z0-9]", "", key.lower()).replace("5095", "").replace("andthreshold", "perthreshold")
     parts = re.fullmatch(r"(?:m?(a[pr])(\d*|small|medium|large|[sml]))?((?:perclass)?(?:perthreshold)?)", plain)
     if not parts or not plain:
@@ -166,15 +180,16 @@ def _class_of(key: Any, run: Run) -> Any:
 
 
 def _labels(key: str, count: int, listed_classes: Any, run: Run) -> list[int]:
-    """The classes that `count` values are for: as listed, or all, or those that occur, or those with objects."""
+    """The classes that `count` values are for: as listed, or else the first usual choice that has so many."""
+    every, occurring = np.arange(len(run.classes)), np.union1d(run.objects.label, run.detections.label)
     choices = [
-        np.arange(len(run.classes)),
-        np.union1d(run.objects.label, run.detections.label),
+        every,
+        occurring,
         np.unique(run.objects.label),
         np.unique(run.objects.label[~run.objects.crowd]),
+        np.arange(occurring.max(initial=-1) + 1),
     ]
-    choices.append(np.arange(choices[1].max(initial=-1) + 1))
     for labels in choices if listed_classes is None else [np.atleast_1d(_floats("classes", listed_classes))]:
-        if labels.shape == (count,) and np.isin(labels, choices[0]).all():
+        if labels.shape == (count,) and np.isin(labels, every).all():
             return labels.astype(int).tolist()
     raise UnreadableAnswer(f"returned `{key}` for {count} classes; say which labels they are under `classes`")

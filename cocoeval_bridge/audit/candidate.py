@@ -72,7 +72,10 @@ class Candidate:
 
     @property
     def atol(self) -> float:
-        decimals = self.function.decimals + 2 * self.options["percent"] if isinstance(self.function, Command) else 0
+        """The user's, or for a command at least half a unit of the last digit that it prints."""
+        if not isinstance(self.function, Command):
+            return self.options["atol"]
+        decimals = self.function.decimals + (2 if self.options["percent"] else 0)
         return max(self.options["atol"], 0.501 * 10.0**-decimals if decimals >= FEWEST_DECIMALS else 0)
 
     def fitted(self, run: Run) -> Run:
@@ -96,7 +99,7 @@ class Candidate:
                 outcomes[form] = call if call.answer else outcomes.get(form, call)
         is_named = self.options["takes"] or isinstance(self.function, Command)
         for form, call in outcomes.items():
-            if call.answer and (form.has_annotations or is_named):
+            if call.answer and (form.states_crowds_and_areas or is_named):
                 return self._in_form(form)
         raise self._mismatch(outcomes)
 
@@ -125,14 +128,13 @@ class Candidate:
             usual += [] if self.options["numpy"] or _has_update(self.function) else [Form("files")]
             forms = [each._replace(swapped=swapped) for swapped in (False, True) for each in usual]
             forms = [each for each in forms if self.options["takes"] in (None, each.kind)]
-        if not (forms := [each for each in forms if only_boxes or each.has_annotations]):
+        if not (forms := [each for each in forms if only_boxes or each.states_crowds_and_areas]):
             raise refusal("bad-option", f"{self.name} cannot be given this run in that form. Take dicts or COCO files.")
         return forms
 
     def _in_form(self, form: Form) -> "Candidate":
-        return replace(
-            self, form=form, options=self.options | {"crowds": self.options["crowds"] and form.has_annotations}
-        )
+        crowds = self.options["crowds"] and form.states_crowds_and_areas
+        return replace(self, form=form, options=self.options | {"crowds": crowds})
 
     def _mismatch(self, outcomes: dict[Form, Call]) -> InputError:
         if isinstance(self.function, Command):
@@ -148,7 +150,7 @@ class Candidate:
 
 
 def _has_update(function: Any) -> bool:
-    """An object that can be called is, unless it can also be reset, as torchmetrics' can."""
+    """Whether to use its `update` and `compute`. A callable object is called instead, unless it has `reset` too."""
     is_metric = isinstance(function, type) or not callable(function) or hasattr(function, "reset")
     return is_metric and hasattr(function, "update") and hasattr(function, "compute")
 

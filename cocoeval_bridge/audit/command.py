@@ -52,10 +52,7 @@ class Command:
             raise UnreadableAnswer((f"exited with status {status}" if status else "printed no number") + shown)
         if isinstance(exponent := Decimal(numbers[-1]).as_tuple().exponent, int):
             self.decimals = max(self.decimals, -exponent)
-        lines, starts = list(SUMMARY_LINE.finditer(printed)), SUMMARY_START.findall(printed)
-        if lines and starts and not NUMBER.search(printed[lines[-1].end() :]):
-            return dict(zip(("AP", "AP50"), map(float, starts[-1]), strict=True))
-        return float(numbers[-1])
+        return _closing_summary(printed) or float(numbers[-1])
 
     def _run(self, words: list[str]) -> tuple[int, str, str]:
         pipe = subprocess.PIPE
@@ -72,5 +69,16 @@ class Command:
                 raise UnreadableAnswer(f"ran for over {self._seconds:g} s, which `--timeout` can raise") from None
             finally:  # with whatever it started, and also on Ctrl-C
                 with suppress(OSError):
-                    os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
+                    if hasattr(os, "killpg"):
+                        os.killpg(process.pid, signal.SIGKILL)
+                    else:
+                        process.kill()
         return process.returncode, printed, errors
+
+
+def _closing_summary(printed: str) -> dict[str, float] | None:
+    """AP and AP50, the first two lines of COCOeval's summary, if no number was printed after that summary."""
+    lines, starts = list(SUMMARY_LINE.finditer(printed)), SUMMARY_START.findall(printed)
+    if not lines or not starts or NUMBER.search(printed[lines[-1].end() :]):
+        return None
+    return dict(zip(("AP", "AP50"), map(float, starts[-1]), strict=True))

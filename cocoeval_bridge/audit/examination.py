@@ -71,7 +71,7 @@ class Check:
 def _rules_for(candidate: Candidate) -> list[Rule]:
     """Every check, in order; but none that needs crowds or areas which the function is not given."""
     rules = (rule for rule in RULES if candidate.options["crowds"] or not _has_crowd(*rule.scenes))
-    return [*(rule for rule in rules if candidate.form.has_annotations or rule is not STATED_AREA), RANDOM]
+    return [*(rule for rule in rules if candidate.form.states_crowds_and_areas or rule is not STATED_AREA), RANDOM]
 
 
 class Examination:

@@ -1,7 +1,7 @@
 """The forms in which a user's mAP code can take a run."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +12,7 @@ import numpy as np
 from cocoeval_bridge.core.boxes import box_area, from_corners, to_corners
 from cocoeval_bridge.core.findings import refusal
 from cocoeval_bridge.core.limits import MAX_BITMAP_BYTES
-from cocoeval_bridge.core.ragged import rows_by_key
+from cocoeval_bridge.core.ragged import Ints, rows_by_key
 from cocoeval_bridge.core.run import Run, Shapes
 from cocoeval_bridge.formats.coco.export import ground_truth_json, results_in_parts
 from cocoeval_bridge.tasks import TASKS
@@ -32,11 +32,10 @@ class Form(NamedTuple):
     swapped: bool = False  # its two arguments come the other way round
 
     def __str__(self) -> str:
-        return self.kind + " of NumPy arrays" * self.numpy + ", in the other order" * self.swapped
+        return self.kind + (" of NumPy arrays" if self.numpy else "") + (", in the other order" if self.swapped else "")
 
     @property
-    def has_annotations(self) -> bool:
-        """It can say that an object is a crowd, and what its area is."""
+    def states_crowds_and_areas(self) -> bool:
         return self.kind in ("dicts", "files")
 
     def as_given(self, run: Run) -> Run:
@@ -44,7 +43,7 @@ class Form(NamedTuple):
         if self.kind == "files" or not TASKS[run.task].only_boxes:
             return run
         objects, detections = (from_corners(to_corners(each.boxes)) for each in (run.objects, run.detections))
-        area = run.objects.area if self.has_annotations else box_area(objects)
+        area = run.objects.area if self.states_crowds_and_areas else box_area(objects)
         return replace(
             run,
             objects=replace(run.objects, boxes=objects, area=area),
@@ -67,53 +66,54 @@ DICTS = Form()
 
 
 def _in_memory(run: Run, form: Form) -> Arguments:
+    """The predictions and the targets, each a list with a dict or a table for each image."""
     import torch
 
-    task, found, objects = TASKS[run.task], run.detections, run.objects
-    columns = (
-        {"boxes": task.given_boxes(found), "scores": found.scores, "labels": found.label},
-        {
-            "boxes": task.given_boxes(objects),
-            "labels": objects.label,
-            "iscrowd": objects.crowd * 1,
-            "area": objects.area,
-        },
-    )
-    if form.kind == "rows":
-        columns = (
-            {"": np.column_stack([columns[0]["boxes"], found.scores, found.label])},
-            {"": np.column_stack([objects.label, columns[1]["boxes"]])},
-        )
+    def by_image(column: np.ndarray, counts: Ints) -> Sequence[Any]:
+        """Views, so that a function which writes into one changes `column`."""
+        return np.split(column, counts.cumsum()[:-1]) if form.numpy else torch.from_numpy(column).split(counts.tolist())
+
     sides: list[list[Any]] = []
-    copies = []
-    for shapes, table in zip((found, objects), columns, strict=True):
-        table |= {} if shapes.keypoints is None else {"keypoints": shapes.keypoints}
+    handed_out = []  # each copy, with the column and the order that it was made from
+    for shapes, columns in zip((run.detections, run.objects), _columns(run, form), strict=True):
         order, counts = np.argsort(shapes.image, kind="stable"), np.bincount(shapes.image, minlength=len(run.images))
-        own = {name: column[order] for name, column in table.items()}
-        copies += [(own[name], column, order) for name, column in table.items()]
-        parts = {
-            name: np.split(column, counts.cumsum()[:-1])
-            if form.numpy
-            else torch.from_numpy(column).split(counts.tolist())
-            for name, column in own.items()
-        }
+        copies = {name: column[order] for name, column in columns.items()}
+        handed_out += [(copies[name], column, order) for name, column in columns.items()]
+        parts = {name: by_image(column, counts) for name, column in copies.items()}
         if shapes.masks:
             parts["masks"] = [each if form.numpy else torch.from_numpy(each) for each in _bitmaps(run, shapes)]
-        by_image = zip(*parts.values(), strict=True)
-        sides.append(
-            list(parts[""]) if form.kind == "rows" else [dict(zip(parts, each, strict=True)) for each in by_image]
-        )
-    before = _layout(sides)
+        if form.kind == "rows":
+            sides.append(list(parts["rows"]))
+        else:
+            sides.append([dict(zip(parts, each, strict=True)) for each in zip(*parts.values(), strict=True)])
+    before = _arrays_in(sides)
 
     def are_untouched() -> bool:
-        after = _layout(sides)
+        after = _arrays_in(sides)
         same_objects = len(before) == len(after) and all(one is other for one, other in zip(before, after, strict=True))
-        return same_objects and all(np.array_equal(copy, column[order]) for copy, column, order in copies)
+        return same_objects and all(np.array_equal(copy, column[order]) for copy, column, order in handed_out)
 
     return sides, are_untouched
 
 
-def _layout(sides: list[list[Any]]) -> list[Any]:
+def _columns(run: Run, form: Form) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """All that the predictions and the targets hold but masks, for the whole run."""
+    task, found, objects = TASKS[run.task], run.detections, run.objects
+    found_boxes, own_boxes = task.given_boxes(found), task.given_boxes(objects)
+    if form.kind == "rows":
+        return (
+            {"rows": np.column_stack([found_boxes, found.scores, found.label])},
+            {"rows": np.column_stack([objects.label, own_boxes])},
+        )
+    predictions = {"boxes": found_boxes, "scores": found.scores, "labels": found.label}
+    targets = {"boxes": own_boxes, "labels": objects.label, "iscrowd": objects.crowd * 1, "area": objects.area}
+    for columns, shapes in ((predictions, found), (targets, objects)):
+        if shapes.keypoints is not None:
+            columns["keypoints"] = shapes.keypoints
+    return predictions, targets
+
+
+def _arrays_in(sides: list[list[Any]]) -> list[Any]:
     return [
         each for side in sides for image in side for each in (image.values() if isinstance(image, dict) else [image])
     ]

@@ -21,9 +21,10 @@ from cocoeval_bridge.engine.evaluate import evaluate
 from cocoeval_bridge.reference.official import official_result
 
 SECONDS = 45
-LISTED = 12  # boxes
-SMALL = 6  # boxes
-MOST_FOR_PAIRS = 24  # boxes; trying every two of more would take too long
+# In boxes:
+LISTED = 12  # the most lines that a witness prints
+SMALL = 6  # a witness that needs no further effort
+MOST_FOR_PAIRS = 24  # trying to drop every two of more would take too long
 
 
 @dataclass(frozen=True)
@@ -99,19 +100,17 @@ def find_witness(
         alone = _occupied(_of_classes(run, np.array([list(run.classes.names).index(suspect)])))
         run = alone if shows_it(alone) else run
     run = _shrunk(run, shows_it)
-    return witness_as_it_is(
-        candidate, run, call, "Smallest input found" + " in the time allowed" * (time.monotonic() > deadline)
-    )
+    title = "Smallest input found in the time allowed" if time.monotonic() > deadline else "Smallest input found"
+    return witness_as_it_is(candidate, run, call, title)
 
 
 def witness_as_it_is(candidate: Candidate, run: Run, call: Call, title: str = "An input that shows it") -> Witness:
     """`call` is what was first seen: a fault, or else a disagreement."""
-    final, options = candidate(run), candidate.options
-    diff = final.answer and compare_answer(
-        official_result(run, chosen_grid(options, run.task, run.benchmark)), final.answer, candidate.atol
-    )
-    worst = diff.disagreements[0] if diff and diff.disagreements else None
-    return Witness(run, candidate, worst, call.fault and final.fault, title)
+    final, worst = candidate(run), None
+    if final.answer:
+        official = official_result(run, chosen_grid(candidate.options, run.task, run.benchmark))
+        worst = next(iter(compare_answer(official, final.answer, candidate.atol).disagreements), None)
+    return Witness(run, candidate, worst, final.fault if call.fault else None, title)
 
 
 def _shrunk(run: Run, shows_it: Callable[[Run], bool]) -> Run:

@@ -38,10 +38,7 @@ def audit(candidate: Candidate, progress: Progress = silent) -> Audit:
     for rule in examination.rules:
         checks.append(examination.check(rule))
         progress("audit", len(checks) / len(examination.rules))
-    distinct = {
-        check.observed if check.is_fault else check.name: check for check in reversed(checks) if not check.passed
-    }
-    causes = [check for check in checks if check in distinct.values() and not check.side_effect_of]
+    causes = [check for check in _distinct_failures(checks) if not check.side_effect_of]
     witnesses = {check.name: witness_of(examination, check) for check in causes[:MOST_WITNESSES]}
     return Audit(
         candidate.name,
@@ -51,6 +48,15 @@ def audit(candidate: Candidate, progress: Progress = silent) -> Audit:
         witnesses,
         str(examination.candidate.form),
     )
+
+
+def _distinct_failures(checks: Sequence[Check]) -> list[Check]:
+    """Of the checks on which the function has one and the same fault, only the first."""
+    firsts: dict[str, Check] = {}
+    for check in checks:
+        if not check.passed:
+            firsts.setdefault(check.observed if check.is_fault else check.name, check)
+    return list(firsts.values())
 
 
 def witness_of(examination: Examination, check: Check) -> Witness:
