@@ -99,9 +99,9 @@ class Evaluator:
 
     def _gathered(self) -> Collected:
         device, task = self._device or torch.device("cpu"), TASKS[self.task]
-        self._batches = [everything := Collected.join(self._batches, device, task)]
+        everything = Collected.join(self._batches, device, task)
+        self._batches = [everything]  # so that they are neither kept twice nor joined again
         if self.distributed and is_distributed():
-            everything = Collected.join(
-                from_all_ranks(Collected.join([everything], torch.device("cpu"), task)), device, task
-            )
+            on_host = Collected.join([everything], torch.device("cpu"), task)
+            everything = Collected.join(from_all_ranks(on_host), device, task)
         return replace(everything, box_format=self.box_format, benchmark=self.benchmark, sigmas=self.sigmas)

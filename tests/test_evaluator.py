@@ -100,6 +100,7 @@ def test_sparse_labels_and_empty_images():
         (1, lambda each: {"boxes": each["boxes"].flip(1)}, "really xyxy"),
         (1, lambda each: {"image_id": None}, "every target"),
         (1, lambda each: {"image_id": example()[2][0]["image_id"]}, "same image_id"),
+        (1, lambda each: {"area": each["area"] * torch.inf}, "area is infinite"),
         (0, lambda each: {"labels": each["labels"] + 4}, "do not cover"),
         (0, lambda each: {"labels": each["labels"] + 0.9}, "whole number"),
     ],
@@ -109,6 +110,32 @@ def test_bad_batches_raise(side, change, message):
     sides[side][3] |= change(sides[side][3])
     with pytest.raises(ValueError, match=message):
         feed(cb.Evaluator(class_names=NAMES), *sides, range(40)).compute()
+
+
+def test_an_id_that_comes_again_with_other_classes_is_no_repeat():
+    box, evaluator = torch.tensor([[0.0, 0, 9, 9]]), cb.Evaluator()
+    for label in (0, 1):
+        evaluator.update(
+            [{"boxes": box, "labels": [0], "scores": [1]}], [{"boxes": box, "labels": [label], "image_id": 1}]
+        )
+    with pytest.raises(ValueError, match="same image_id"):
+        evaluator.compute()
+
+
+def test_oriented_boxes_of_negative_size_raise_unless_they_are_a_few_detections():
+    def computed(found_widths, own_widths):
+        found, objects = (
+            {"boxes": [[50, 50, width, 10, 0.3] for width in widths], "labels": [0] * len(widths)}
+            for widths in (found_widths, own_widths)
+        )
+        evaluator = cb.Evaluator(task="obb")
+        evaluator.update([found | {"scores": [0.5] * len(found_widths)}], [objects])
+        return evaluator.compute()
+
+    assert computed([20] * 30 + [-20], [20]).stats["AP"] == pytest.approx(1)
+    for widths in (([20], [-20]), ([-20, -20, 20], [20])):
+        with pytest.raises(ValueError, match="negative size"):
+            computed(*widths)
 
 
 @pytest.mark.parametrize("task", ["segm", "keypoints"])

@@ -18,6 +18,7 @@ from cocoeval_bridge.tasks.oriented import FULL_TURN
 
 PerImage = Sequence[Mapping[str, Any]]
 Side = Literal["predictions", "targets"]
+_BY_SHAPE = ("boxes", "labels", "scores_or_areas", "crowd", "is_inverted")  # the plain columns, with N rows
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Columns:
     labels: Tensor
     scores_or_areas: Tensor  # predictions' scores, or targets' areas with 0 or NaN for "the shape's own"
     crowd: Tensor
+    is_inverted: Tensor  # bool [N], an oriented box that was given with a negative width or height
     part_counts: Tensor  # [N], each one's rows of `parts`
     parts: Tensor  # masks' spans as [., 2], or keypoints as [., 3]
 
@@ -38,13 +40,15 @@ class Columns:
         """A copy, so that the caller may reuse its tensors."""
         batch, is_target = _Batch(images, side, device, task), side == "targets"
         sizes, part_counts, parts = batch.masks() if task is MASKS else batch.points(task.needs_points)
+        boxes, is_inverted = batch.boxes(task, is_needed=task.dict_key == "boxes" or (is_target and task.needs_box))
         return cls(
             torch.tensor(batch.counts, dtype=torch.int64, device=device),
             sizes,
-            batch.boxes(task, is_needed=task.dict_key == "boxes" or (is_target and task.needs_box)),
+            boxes,
             batch.labels(),
             batch.column("area", torch.float64, torch.nan) if is_target else batch.column("scores", torch.float64),
             batch.column("iscrowd", torch.int64, 0) != 0,
+            is_inverted,
             part_counts,
             parts,
         )
@@ -64,8 +68,9 @@ class Columns:
     def of_images(self, images: Tensor) -> "Columns":
         counts, rows = _segments(self.counts, images)
         part_counts, part_rows = _segments(self.part_counts, rows)
-        columns = (take(column, rows) for column in (self.boxes, self.labels, self.scores_or_areas, self.crowd))
-        return Columns(counts, take(self.sizes, images), *columns, part_counts, take(self.parts, part_rows))  # type: ignore[call-arg]
+        by_shape = {name: take(getattr(self, name), rows) for name in _BY_SHAPE}
+        sizes, parts = take(self.sizes, images), take(self.parts, part_rows)
+        return Columns(counts, sizes, **by_shape, part_counts=part_counts, parts=parts)
 
 
 def _segments(lengths: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
@@ -75,12 +80,15 @@ def _segments(lengths: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class _Batch:
+    """Reads one key at a time from all the dicts of a side."""
+
     def __init__(self, images: PerImage, side: Side, device: torch.device, task: Task) -> None:
         self._images, self._side, self._device = images, side, device
         self._require(task.dict_key)
         self.counts = [len(image[task.dict_key]) for image in images]
 
     def column(self, key: str, dtype: torch.dtype, default: float | None = None, width: int = 1) -> Tensor:
+        """Flat, with `width` values for each shape. Without a `default`, every image must have the key."""
         if default is None:
             self._require(key)
         elif not any(key in image for image in self._images):
@@ -101,15 +109,18 @@ class _Batch:
             raise ValueError(f"A label in {self._side} is not a whole number. Are scores in the labels' place?")
         return labels.long()
 
-    def boxes(self, task: Task, is_needed: bool) -> Tensor:
+    def boxes(self, task: Task, is_needed: bool) -> tuple[Tensor, Tensor]:
+        """`Columns.boxes` and `is_inverted`."""
+        none_inverted = torch.zeros(sum(self.counts), dtype=torch.bool, device=self._device)
         if not is_needed:
-            return self._zeros(sum(self.counts), 4).double()
-        is_rectangle = task.is_polygon and self._shape_of("boxes") == (RECTANGLE_VALUES,)
-        width = RECTANGLE_VALUES if is_rectangle else CORNER_VALUES if task.is_polygon else 4
-        boxes = self.column("boxes", torch.float64, width=width).view(-1, width)
-        if is_rectangle and bool((boxes[:, 4].abs() > FULL_TURN).any()):
+            return self._zeros(sum(self.counts), 4).double(), none_inverted
+        if not task.is_polygon or self._shape_of("boxes") != (RECTANGLE_VALUES,):
+            width = CORNER_VALUES if task.is_polygon else 4
+            return self.column("boxes", torch.float64, width=width).view(-1, width), none_inverted
+        rectangles = self.column("boxes", torch.float64, width=RECTANGLE_VALUES).view(-1, RECTANGLE_VALUES)
+        if bool((rectangles[:, 4].abs() > FULL_TURN).any()):
             raise ValueError(f"An angle in {self._side} looks like degrees. Give it in radians")
-        return corners_of_rectangles(boxes, torch).flatten(1) if is_rectangle else boxes
+        return corners_of_rectangles(rectangles, torch).flatten(1), (rectangles[:, 2:4] < 0).any(1)
 
     def masks(self) -> tuple[Tensor, Tensor, Tensor]:
         """`Columns.sizes`, `part_counts` and `parts`."""
@@ -122,6 +133,7 @@ class _Batch:
         return sizes, counts, bounds
 
     def points(self, is_needed: bool) -> tuple[Tensor, Tensor, Tensor]:
+        """As `masks`, for keypoints; with no parts unless they are needed."""
         shape = self._shape_of("keypoints") if is_needed else ()
         if shape and (len(shape) != 2 or shape[1] not in (2, 3)):
             given = ", ".join(map(str, shape))

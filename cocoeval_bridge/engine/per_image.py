@@ -24,6 +24,7 @@ from cocoeval_bridge.tasks.base import Task
 from cocoeval_bridge.tasks.keypoints import COCO_SIGMAS
 
 ClassNames = Sequence[str] | Mapping[int, str]
+_SAME_IN_A_REPEAT = ("boxes", "labels", "parts")  # of the targets of an image that comes twice
 
 
 def task_in(images: PerImage) -> Task:
@@ -33,13 +34,13 @@ def task_in(images: PerImage) -> Task:
     )
 
 
-def device_of(predictions: PerImage, task: Task) -> torch.device:
+def _device_of(predictions: PerImage, task: Task) -> torch.device:
     """Where the first shapes are, if the engine can run there."""
     shapes = predictions[0].get(task.dict_key)
     return usable_device(shapes.device if isinstance(shapes, Tensor) else "cpu")
 
 
-def image_ids(targets: PerImage) -> list[ImageId | None]:
+def _image_ids(targets: PerImage) -> list[ImageId | None]:
     ids: list[Any] = [target.get("image_id") for target in targets]
     return [each.item() if hasattr(each, "item") else each for each in ids]
 
@@ -62,12 +63,10 @@ class Collected:
     ) -> "Collected":
         if len(predictions) != len(targets):
             raise ValueError(f"There are predictions for {len(predictions)} images and targets for {len(targets)}")
-        device = device or (device_of(predictions, task) if len(predictions) else torch.device("cpu"))
-        found, objects = (
-            Columns.of(predictions, "predictions", device, task),
-            Columns.of(targets, "targets", device, task),
-        )
-        return cls(image_ids(targets), found, objects, task.name)
+        device = device or (_device_of(predictions, task) if len(predictions) else torch.device("cpu"))
+        found = Columns.of(predictions, "predictions", device, task)
+        objects = Columns.of(targets, "targets", device, task)
+        return cls(_image_ids(targets), found, objects, task.name)
 
     @classmethod
     def join(cls, parts: Sequence["Collected"], device: torch.device, task: Task) -> "Collected":
@@ -82,46 +81,34 @@ class Collected:
             names: by label; None to name the classes after their labels.
             from_zero: without `names`, have a class for every label up to the highest, not only for those that occur.
         """
-        given_ids, found, objects = self.ids, self.predictions, self.targets
-        ids, first = _first_arrivals(given_ids)
-        if len(ids) < len(given_ids):
-            arrivals = torch.tensor([first[each] for each in given_ids], device=found.counts.device)
-            repeated = objects.of_images(arrivals)
-            if not (torch.equal(repeated.boxes, objects.boxes) and torch.equal(repeated.parts, objects.parts)):
-                raise ValueError(
-                    "Two images with different targets have the same image_id; ids must be unique in the data set"
-                )
-            kept = arrivals.unique()
-            found, objects, given_ids = found.of_images(kept), objects.of_images(kept), list(first)
-        row = {each: index for index, each in enumerate(ids)}
-        rows = [row[index if each is None else each] for index, each in enumerate(given_ids)]
-        image = torch.tensor(rows, dtype=torch.int64, device=found.counts.device)
-
+        ids, image, found, objects = self._each_image_once()
         labels, names = _classes(torch.cat([found.labels, objects.labels]), names, from_zero)
         detections = self._shapes(found, image, labels[: len(found.labels)], are_detections=True)
         targets = self._shapes(objects, image, labels[len(found.labels) :], are_detections=False)
-        if not bool((found.scores_or_areas.abs() < MAX_MAGNITUDE).all()):
+        scores, stated_areas = found.scores_or_areas, objects.scores_or_areas
+        if not bool((scores.abs() < MAX_MAGNITUDE).all()):
             raise ValueError("A score is NaN or infinite")
+        if bool((stated_areas.abs() >= MAX_MAGNITUDE).any()):
+            raise ValueError("An area is infinite")
         if bool(((found.sizes != objects.sizes) & (found.sizes > 0) & (objects.sizes > 0)).any()):
             raise ValueError("An image's predicted masks are not of the same size as its targets' masks")
-        sizes = torch.zeros_like(found.sizes).index_copy_(0, image, found.sizes.maximum(objects.sizes))
-        task, stated = TASKS[self.task_name], objects.scores_or_areas
-        is_blank = (
-            ~(targets.geometry["points"][..., 2] > 0).any(1) if task.needs_points else torch.zeros_like(objects.crowd)
-        )
-        targets = replace(targets, area=torch.where(stated > 0, stated, targets.area))
+        task, ignore = TASKS[self.task_name], torch.zeros_like(objects.crowd)
+        if task.needs_points:  # as in COCO, an object with no labelled point is ignored
+            ignore = ~(targets.geometry["points"][..., 2] > 0).any(1)
         run = RunTensors(
-            task,
-            BENCHMARKS[self.benchmark],
-            len(ids),
-            names,
-            targets,
-            objects.crowd,
-            is_blank,
-            detections,
-            found.scores_or_areas,
+            task=task,
+            benchmark=BENCHMARKS[self.benchmark],
+            image_count=len(ids),
+            classes=names,
+            objects=replace(targets, area=torch.where(stated_areas > 0, stated_areas, targets.area)),
+            crowd=objects.crowd,
+            ignore=ignore,
+            detections=detections,
+            scores=scores,
+            sigmas=self._sigmas if task.needs_points else (),
+            image_sizes=torch.zeros_like(found.sizes).index_copy_(0, image, found.sizes.maximum(objects.sizes)),
         )
-        return replace(run, sigmas=self._sigmas if task.needs_points else (), image_sizes=sizes), ids
+        return run, ids
 
     @engine_work()
     def as_run(self, names: ClassNames | None = None) -> Run:
@@ -154,49 +141,84 @@ class Collected:
     def _sigmas(self) -> tuple[float, ...]:
         return tuple(self.sigmas or COCO_SIGMAS)
 
+    def _each_image_once(self) -> tuple[list[ImageId], Tensor, Columns, Columns]:
+        """The ids in rising order; each kept image's place among those; and its predictions and targets."""
+        given_ids, found, objects = self.ids, self.predictions, self.targets
+        ids, first = _first_arrivals(given_ids)
+        if len(ids) < len(given_ids):
+            arrivals = torch.tensor([first[each] for each in given_ids], device=found.counts.device)
+            as_first = objects.of_images(arrivals)
+            if not all(torch.equal(getattr(as_first, name), getattr(objects, name)) for name in _SAME_IN_A_REPEAT):
+                raise ValueError(
+                    "Two images with different targets have the same image_id; ids must be unique in the data set"
+                )
+            kept = arrivals.unique()
+            found, objects, given_ids = found.of_images(kept), objects.of_images(kept), list(first)
+        row = {each: index for index, each in enumerate(ids)}
+        rows = [row[index if each is None else each] for index, each in enumerate(given_ids)]
+        return ids, torch.tensor(rows, dtype=torch.int64, device=found.counts.device), found, objects
+
     def _shapes(self, columns: Columns, image: Tensor, labels: Tensor, are_detections: bool) -> ShapeTensors:
-        arrival = owners_at(offsets_of(columns.counts))
+        """Checked and measured. `image` has a value for each image of `columns`, and `labels` for each shape."""
+        task, arrival = TASKS[self.task_name], owners_at(offsets_of(columns.counts))
         image = take(image, arrival)
-        if TASKS[self.task_name] is MASKS:
+        if task is MASKS:
             parts = (columns.parts, columns.part_counts, take(columns.sizes[:, 1], arrival))
             spans = Spans.measure(*(each.cpu().numpy() for each in parts))
             geometry = {name: torch.from_numpy(column).to(image.device) for name, column in vars(spans).items()}
             return ShapeTensors(image, labels, geometry["boxes"], geometry["area"], geometry)
-        if TASKS[self.task_name].is_polygon:
-            corners = _checked_corners(columns.boxes.view(-1, 4, 2), are_detections)
-            return ShapeTensors(
-                image, labels, boxes_around(corners, torch), enclosed_area(corners), {"corners": corners}
-            )
-        boxes = as_xywh(columns.boxes, self.box_format)
-        if len(boxes):
-            low, high = torch.aminmax(boxes)
-            inverted = int(((boxes[:, 2] < 0) | (boxes[:, 3] < 0)).sum())
-            is_sound = not inverted or (are_detections and are_few(inverted, len(boxes)))
-            if not (bool((low > -MAX_MAGNITUDE) & (high < MAX_MAGNITUDE)) and is_sound):
-                raise ValueError(f"A box is NaN, infinite or of negative size. Are the boxes really {self.box_format}?")
-        if not TASKS[self.task_name].needs_points:
+        if task.is_polygon:
+            corners = _checked_corners(columns, are_detections)
+            boxes, area = boxes_around(corners, torch), enclosed_area(corners)
+            return ShapeTensors(image, labels, boxes, area, {"corners": corners})
+        boxes = _checked_boxes(columns, self.box_format, are_detections)
+        if not task.needs_points:
             return ShapeTensors(image, labels, boxes, box_area(boxes))
-        if bool((columns.part_counts != len(self._sigmas)).any()):
-            raise ValueError(f"There are {len(self._sigmas)} sigmas. Give `sigmas` with one for each keypoint")
-        if not bool((columns.parts.abs() < MAX_MAGNITUDE).all()):
-            raise ValueError("A keypoint is NaN or infinite")
-        points = columns.parts.view(-1, len(self._sigmas), 3)
+        points = _checked_points(columns, len(self._sigmas))
         if are_detections:
             low, high = points[..., :2].amin(1), points[..., :2].amax(1)
             boxes = torch.hstack([low, high - low])
-        return ShapeTensors(
-            image, labels, boxes, box_area(boxes) * (1 if are_detections else AREA_FACTOR), {"points": points}
-        )
+        area = box_area(boxes) * (1 if are_detections else AREA_FACTOR)
+        return ShapeTensors(image, labels, boxes, area, {"points": points})
 
 
-def _checked_corners(corners: Tensor, are_detections: bool) -> Tensor:
-    """As in loading, a few crossed detections find nothing, and any other crossed box is an error."""
+def _is_tolerable(is_degenerate: Tensor, are_detections: bool) -> bool:
+    """As in loading, a few detections may be degenerate, and no target may."""
+    count = int(is_degenerate.sum())
+    return not count or (are_detections and are_few(count, len(is_degenerate)))
+
+
+def _checked_boxes(columns: Columns, box_format: BoxFormat, are_detections: bool) -> Tensor:
+    """[N, 4], xywh"""
+    boxes = as_xywh(columns.boxes, box_format)
+    if len(boxes):
+        low, high = torch.aminmax(boxes)
+        is_finite = bool((low > -MAX_MAGNITUDE) & (high < MAX_MAGNITUDE))
+        if not is_finite or not _is_tolerable((boxes[:, 2] < 0) | (boxes[:, 3] < 0), are_detections):
+            raise ValueError(f"A box is NaN, infinite or of negative size. Are the boxes really {box_format}?")
+    return boxes
+
+
+def _checked_corners(columns: Columns, are_detections: bool) -> Tensor:
+    """[N, 4, 2]. A crossed detection shrinks to a point, so that it finds nothing."""
+    corners = columns.boxes.view(-1, 4, 2)
     if not bool((corners.abs() < MAX_MAGNITUDE).all()):
         raise ValueError("A box is NaN or infinite")
+    if not _is_tolerable(columns.is_inverted, are_detections):
+        raise ValueError("A box is of negative size. Are the boxes really a centre, a width, a height and an angle?")
     crossed = are_crossed(corners)
-    if (count := int(crossed.sum())) and not (are_detections and are_few(count, len(corners))):
+    if not _is_tolerable(crossed, are_detections):
         raise ValueError("Two sides of a box cross. List its corners in the order that goes round it")
-    return torch.where(crossed[:, None, None], corners[:, :1], corners) if count else corners
+    return torch.where(crossed[:, None, None], corners[:, :1], corners) if bool(crossed.any()) else corners
+
+
+def _checked_points(columns: Columns, point_count: int) -> Tensor:
+    """[N, points, 3]"""
+    if bool((columns.part_counts != point_count).any()):
+        raise ValueError(f"There are {point_count} sigmas. Give `sigmas` with one for each keypoint")
+    if not bool((columns.parts.abs() < MAX_MAGNITUDE).all()):
+        raise ValueError("A keypoint is NaN or infinite")
+    return columns.parts.view(-1, point_count, 3)
 
 
 def _first_arrivals(given_ids: Sequence[ImageId | None]) -> tuple[list[ImageId], dict[Any, int]]:
