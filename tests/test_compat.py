@@ -429,6 +429,33 @@ def test_results_that_are_edited_after_loading_count_as_edited():
     assert_alike(pattern)
 
 
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize(("side", "key"), [("cocoGt", "area"), ("cocoDt", "score")])
+def test_an_edit_after_evaluate_never_reaches_its_workings(task, side, key):
+    pair = workload(task=task, images=3)
+    job = job_of(compat, *pair, task)
+    job.evaluate()
+    getattr(job, side).anns[1][key] /= 2
+    assert job._gts
+    for name in ("ious", "evalImgs"):
+        with pytest.raises(RuntimeError, match="changed after `evaluate`"):
+            getattr(job, name)
+    job.accumulate()
+    assert_same_arrays(job.eval, finished(job_of(PLAIN, *pair, task)).eval)
+    job.evaluate()
+    assert job.evalImgs
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_what_pycocotools_itself_writes_into_the_dicts_is_no_edit(task):
+    for seed in range(15):
+        truth, results, loading, _ = hurtful.make(seed, task)
+        params = {"kpt_oks_sigmas": np.array(loading["sigmas"])} if "sigmas" in loading else {}
+        job = job_of(compat, truth, results, task, **params)
+        job.evaluate()
+        assert job.ious and job.evalImgs  # making the first adds fields, and turns polygons into RLE
+
+
 def test_a_coco_evaluator_that_prepares_its_own_results():
     class Shifted(compat.CocoEvaluator):
         def prepare_for_coco_detection(self, predictions):

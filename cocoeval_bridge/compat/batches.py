@@ -27,7 +27,7 @@ PREPARERS = {
     MASKS.name: "prepare_for_coco_segmentation",
     KEYPOINTS.name: "prepare_for_coco_keypoint",
 }
-PREPARING = ("prepare", *PREPARERS.values())  # which subclasses override, to map their labels for one
+PREPARING = ("prepare", *PREPARERS.values())  # subclasses override these, for example to map their labels
 
 
 class _Found(NamedTuple):
@@ -107,7 +107,7 @@ class CocoEvaluator:
 
 
 class _Collected(NamedTuple):
-    """One of `coco.Results`."""
+    """A `coco.Results` from what `update` has collected."""
 
     by_image: dict[Any, _Found]
     task: Task
@@ -119,11 +119,8 @@ class _Collected(NamedTuple):
         values = [rle for each in shapes for rle in each] if task is MASKS else np.concatenate(shapes, dtype=np.float64)
         category = np.concatenate(labels)
         arrays = [numbers, values] if isinstance(values, np.ndarray) else [numbers]
-        if (
-            task is not self.task
-            or category.dtype.kind not in "iu"
-            or not all((abs(each) < MAX_MAGNITUDE).all() for each in arrays)
-        ):
+        are_finite = all((abs(each) < MAX_MAGNITUDE).all() for each in arrays)
+        if task is not self.task or category.dtype.kind not in "iu" or not are_finite:
             raise Unusual
         boxes, others = (values, None) if task.only_boxes else (None, values)
         return Table(list(self.by_image), image, category, boxes, others, numbers={"score": numbers})  # type: ignore[arg-type]

@@ -112,10 +112,10 @@ class COCO(PlainCOCO):  # type: ignore[misc]
 
 
 class _GivenResults:
-    """`Results` from a file, a list or an N x 7 array. As in `loadRes`, the first one's fields say what sizes all."""
+    """`Results` from a file, a list or an N x 7 array. As in `loadRes`, the first says which shape gives all areas."""
 
     def __init__(self, given: Any) -> None:
-        self._kind: Task
+        self._kind: Task  # the task whose shape sizes the results
         self._source = Path(given).read_bytes() if type(given) is str else given
         if type(given) is np.ndarray:
             self._source, self._kind = given.copy(), BOXES

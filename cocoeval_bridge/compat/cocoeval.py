@@ -25,8 +25,14 @@ if TYPE_CHECKING:
 __all__ = ["COCOeval", "Params", "PlainCOCOeval"]
 
 STEPS = ("_prepare", "computeIoU", "computeOks", "evaluateImg")  # what the engine does in pycocotools' place
-WORKINGS = ("_gts", "_dts", "ious", "evalImgs")  # what those leave behind
-ACCUMULATED_BY = ("imgIds", "iouThrs", "recThrs", "areaRng", "maxDets", "useCats")
+# What those leave behind: lists of the caller's own dicts, which show later edits, and measurements, which do not.
+LISTED, MEASURED = ("_gts", "_dts"), ("ious", "evalImgs")
+WORKINGS = (*LISTED, *MEASURED)
+ACCUMULATED_BY = ("imgIds", "iouThrs", "recThrs", "areaRng", "maxDets", "useCats")  # the `params` that shape `eval`
+OUTDATED = (
+    "The annotations or results were changed after `evaluate`, so `{}` can no longer be made as it was then. Read it "
+    "before the change, or call `evaluate` again."
+)
 UNSOUND_IDS = (
     "Annotation ids repeat or include 0, for which pycocotools gives a wrong AP. They were taken as distinct and "
     "positive, so this number differs from its own."
@@ -40,6 +46,14 @@ class _Evaluated(NamedTuple):
     labels: Any
     results: Any
     params: Any
+
+    def is_outdated(self) -> bool:
+        """The caller has edited the data since."""
+        try:
+            with collector_paused():
+                return not self.job.has_rows_of(Job.of(self.labels, self.results, self.params))
+        except Unusual:  # pycocotools' own dicts may hold what the engine leaves to it, so this shows no edit
+            return False
 
 
 class COCOeval(PlainCOCOeval):  # type: ignore[misc]
@@ -102,16 +116,19 @@ class COCOeval(PlainCOCOeval):  # type: ignore[misc]
             self.cocoGt, self.cocoDt = given
 
     def __getattr__(self, name: str) -> Any:
-        """pycocotools makes the workings, for the data and `params` that `evaluate` saw."""
+        """pycocotools makes the workings, when they are first read, for the `params` that `evaluate` saw."""
         if name not in WORKINGS or not self._evaluated:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         twin, seen = COCOeval(iouType=self._evaluated.params.iouType), self._evaluated
+        is_outdated = seen.is_outdated()
+        if is_outdated and name in MEASURED:
+            raise RuntimeError(OUTDATED.format(name))
         twin.cocoGt, twin.cocoDt, twin.params = seen.labels, seen.results, _copy_of(seen.params)
         if name != "evalImgs":
             twin.params.areaRng = []  # so that nothing is matched
-        with prints_dropped():
+        with prints_dropped(), collector_paused():
             PlainCOCOeval.evaluate(twin)
-        for each in WORKINGS if name == "evalImgs" else WORKINGS[:-1]:
+        for each in {*LISTED, name} if is_outdated else {*LISTED, "ious", name}:
             self.__dict__.setdefault(each, getattr(twin, each))
         return self.__dict__[name]
 

@@ -1,6 +1,6 @@
 """A COCOeval's data and `params` as the engine's run and grid, and the engine's arrays in that layout."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -16,7 +16,7 @@ from cocoeval_bridge.core.grid import NO_CAP, Area, Grid
 from cocoeval_bridge.core.ragged import Floats, Ints
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import Classes, Detections, Images, Objects, Run, Source
-from cocoeval_bridge.tasks import BOXES, KEYPOINTS, MASKS
+from cocoeval_bridge.tasks import BOXES, KEYPOINTS, MASKS, TASKS
 from cocoeval_bridge.tasks.base import Task
 
 IOU_TYPES = {task.name: task for task in (BOXES, MASKS, KEYPOINTS)}
@@ -45,6 +45,8 @@ def annotations_on(coco: Any, image_ids: Sequence[Any]) -> list[Any]:
 
 @dataclass(frozen=True)
 class Job:
+    """What the engine needs to stand in for one `COCOeval.evaluate`. Later edits to the data do not reach it."""
+
     run: Run
     grid: Grid
     places: tuple[Ints, Ints, Ints]  # in the grid, of each of the `params`' thresholds, recalls and caps
@@ -62,19 +64,43 @@ class Job:
         grid, places = _grid(params)
         return cls(_run(labels, results, params, task), grid, places)
 
+    def has_rows_of(self, other: "Job") -> bool:
+        """Whether both score the same objects and detections, in the same order within each image."""
+        pairs = zip(_scored_columns(self.run), _scored_columns(other.run), strict=True)
+        return all(np.array_equal(own, theirs) for own, theirs in pairs)
+
     def arrays(self, result: Result) -> dict[str, Floats]:
         """As in `COCOeval.eval`."""
-        made = {}
-        for name in ("precision", "recall", "scores"):
-            array = getattr(result, name)
-            for axis, places in zip((0, 1, -1), self.places, strict=True):
-                if (axis != 1 or name != "recall") and not np.array_equal(places, np.arange(array.shape[axis])):
-                    array = array.take(places, axis)
-            made[name] = np.ascontiguousarray(array)
-        return made
+        thresholds, recalls, caps = self.places
+        sampled = {0: thresholds, 1: recalls, -1: caps}
+        return {
+            "precision": _taken(result.precision, sampled),
+            "recall": _taken(result.recall, {0: thresholds, -1: caps}),
+            "scores": _taken(result.scores, sampled),
+        }
+
+
+def _taken(array: Floats, places_by_axis: dict[int, Ints]) -> Floats:
+    for axis, places in places_by_axis.items():
+        if not np.array_equal(places, np.arange(array.shape[axis])):
+            array = array.take(places, axis)
+    return np.ascontiguousarray(array)
+
+
+def _scored_columns(run: Run) -> Iterator[np.ndarray]:
+    """All that a score depends on, image by image. Only the box task goes by a detection's box."""
+    task = TASKS[run.task]
+    run = run.take(*(np.argsort(each.image, kind="stable") for each in (run.objects, run.detections)))
+    objects, found = run.objects, run.detections
+    yield from (objects.boxes, objects.crowd, objects.ignore, found.scores)
+    if task.only_boxes:
+        yield found.boxes
+    for shapes in (objects, found):
+        yield from (shapes.image, shapes.label, shapes.area, *task.arrays(shapes).values())
 
 
 def _grid(params: Any) -> tuple[Grid, tuple[Ints, Ints, Ints]]:
+    """With `Job.places`: `params` may list their values in any order and twice, but a grid's rise."""
     try:
         given = (params.iouThrs, params.recThrs, params.maxDets, params.areaRng)
         iou, recalls, caps, ranges = (np.array(each, np.float64) for each in given)
@@ -113,17 +139,17 @@ def _run(labels: Any, results: Any, params: Any, task: Task) -> Run:
     if not np.isin(numbers["iscrowd"], (0, 1)).all():
         raise Unusual
     ignore = numbers.get("num_keypoints", np.ones(len(numbers["iscrowd"]))) == 0
-    found, scores = side(_results(results, ids, task))
+    found, found_numbers = side(_results(results, ids, task))
     is_sized_by_box = not task.only_boxes and np.array_equal(found["area"], box_area(found["boxes"]))
     names = [str(labels.cats.get(each, {}).get("name", each)) for each in class_ids.tolist()]
+    # Numbered anew to keep the order of `catIds`, which decides ties if the classes are pooled.
+    classes = Classes(list(range(1, len(names) + 1)), names)
     return Run(
         task.name,
         images,
-        Classes(
-            list(range(1, len(names) + 1)), names
-        ),  # in the order of `catIds`, which decides ties if they are pooled
+        classes,
         Objects(**objects, crowd=numbers["iscrowd"] == 1, ignore=ignore),
-        Detections(**found, scores=scores["score"]),
+        Detections(**found, scores=found_numbers["score"]),
         sigmas,
         Source(result_boxes="gives-size" if is_sized_by_box else "none"),
     )

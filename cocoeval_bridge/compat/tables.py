@@ -22,6 +22,8 @@ class Unusual(Exception):
 
 @dataclass(frozen=True)
 class Table:
+    """The annotations or the results of a `COCO` object, in its order."""
+
     image_ids: Sequence[Any]  # distinct
     image: Ints  # [N], a place in `image_ids`
     category: Ints  # [N], ids
