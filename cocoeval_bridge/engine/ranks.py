@@ -1,4 +1,4 @@
-"""Gathering from the processes of a distributed run."""
+"""Gathering from the processes of a distributed run, which torch calls ranks."""
 
 from typing import Any
 

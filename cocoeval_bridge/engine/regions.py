@@ -11,7 +11,7 @@ from cocoeval_bridge.engine.primitives import batches, expand, is_first, offsets
 from cocoeval_bridge.engine.sorting import stable_sort
 
 LARGEST_SIDE = 2**20  # pixels; it also stands for a size that is not known
-SPAN = 2 * LARGEST_SIDE  # so that a coordinate fits into one key beside a number
+STRIDE = 2 * LARGEST_SIDE  # number * STRIDE + coordinate is one key that sorts by both
 BATCH_PAIRS = 200_000
 
 
@@ -23,17 +23,17 @@ class Regions:
         left, top, right, bottom = *start.minimum(end).T, *end.T
 
         # Every left or right side cuts its image into upright slabs, and a region has a piece in each that it spans.
-        cuts = torch.unique(torch.cat([left, right]) + image.repeat(2) * SPAN)
-        first, last = (torch.searchsorted(cuts, side + image * SPAN) for side in (left, right))
+        cuts = torch.unique(torch.cat([left, right]) + image.repeat(2) * STRIDE)
+        first, last = (torch.searchsorted(cuts, side + image * STRIDE) for side in (left, right))
         region, slab = expand(first, last - first)
-        order = stable_sort(slab * SPAN + take(top, region), len(cuts) * SPAN)[1]
+        order = stable_sort(slab * STRIDE + take(top, region), len(cuts) * STRIDE)[1]
         region, slab = take(region, order), take(slab, order)
         # Within a slab, from the top down, a piece begins only where all before it have ended.
         top, bottom = take(top, region), take(bottom, region)
-        reached = (bottom + slab * SPAN).cummax(0).values - slab * SPAN
+        reached = (bottom + slab * STRIDE).cummax(0).values - slab * STRIDE
         top = torch.where(is_first(slab), top, top.maximum(reached.roll(1)))
-        self._starts = torch.stack([take(cuts, slab) % SPAN, top], 1)
-        self._ends = torch.stack([take(cuts, slab + 1) % SPAN, bottom], 1)
+        self._starts = torch.stack([take(cuts, slab) % STRIDE, top], 1)
+        self._ends = torch.stack([take(cuts, slab + 1) % STRIDE, bottom], 1)
         self._of_image = offsets_of(torch.bincount(take(image, region), minlength=len(sizes)))
 
     def cover(self, image: Tensor, boxes: Tensor) -> Tensor:

@@ -29,26 +29,9 @@ class Selection(NamedTuple):
 
 def select(run: RunTensors, convention: Convention) -> Selection:
     """Caps on each image and class are left to the ranking, and the grid's other caps to `Selection.within`."""
-    found, objects, rows = run.detections, None, None
-    if convention.crowds == "dropped":
-        objects = ~run.crowd
-    if convention.drops_empty:
-        objects = _both(objects, run.objects.area > 0)
-    if convention.unscored_classes:
-        objects = _both(objects, ~_is_of(run, convention.unscored_classes))
-    if convention.region_class and len(marked := where_true(_is_of(run, (convention.region_class,)))):
-        assert run.image_sizes is not None
-        regions = Regions(take(run.objects.image, marked), take(run.objects.boxes, marked), run.image_sizes)
-        objects = _both(objects, ~regions.cover(run.objects.image, run.objects.boxes))
-        rows = where_true(~regions.cover(found.image, found.boxes))
-    if convention.federated:
-        labelled = group_keys(run, run.objects.image, run.objects.label)
-        looked_for = _table(run, run.absent, labelled if objects is None else labelled[objects])
-        rows = where_true(take(looked_for, group_keys(run, found.image, found.label)))
-    if convention.drops_empty:
-        rows = where_true(found.area > 0) if rows is None else rows[take(found.area, rows) > 0]
-
-    partly_labelled = _table(run, run.partly_labelled) if convention.excuses_partly_labelled else None
+    found = run.detections
+    objects, rows = _filtered(run, convention)
+    partly_labelled = _group_table(run, run.partly_labelled) if convention.excuses_partly_labelled else None
     selection = Selection(objects, rows, None, partly_labelled)
     if convention.cap == "image":
         return _within_trainers_cap(run, selection, convention)
@@ -65,7 +48,29 @@ def select(run: RunTensors, convention: Convention) -> Selection:
 
 
 def group_keys(run: RunTensors, image: Tensor, label: Tensor) -> Tensor:
+    """One number for each image and class: image * classes + label."""
     return label.add(image, alpha=len(run.classes))
+
+
+def _filtered(run: RunTensors, convention: Convention) -> tuple[Tensor | None, Tensor | None]:
+    """`Selection.objects` and `Selection.detections`, before any cap."""
+    found, objects, kept = run.detections, None, None
+    if convention.crowds == "dropped":
+        objects = ~run.crowd
+    if convention.drops_empty:
+        objects, kept = _both(objects, run.objects.area > 0), found.area > 0
+    if convention.unscored_classes:
+        objects = _both(objects, ~_is_of(run, convention.unscored_classes))
+    if convention.region_class and len(marked := where_true(_is_of(run, (convention.region_class,)))):
+        assert run.image_sizes is not None
+        regions = Regions(take(run.objects.image, marked), take(run.objects.boxes, marked), run.image_sizes)
+        objects = _both(objects, ~regions.cover(run.objects.image, run.objects.boxes))
+        kept = _both(kept, ~regions.cover(found.image, found.boxes))
+    if convention.federated:
+        labelled = group_keys(run, run.objects.image, run.objects.label)
+        looked_for = _group_table(run, run.absent, labelled if objects is None else labelled[objects])
+        kept = _both(kept, take(looked_for, group_keys(run, found.image, found.label)))
+    return objects, None if kept is None else where_true(kept)
 
 
 def _both(first: Tensor | None, second: Tensor) -> Tensor:
@@ -77,7 +82,8 @@ def _is_of(run: RunTensors, names: tuple[str, ...]) -> Tensor:
     return take(torch.tensor([name in names for name in run.classes], device=run.crowd.device), run.objects.label)
 
 
-def _table(run: RunTensors, *keys: Tensor | None) -> Tensor:
+def _group_table(run: RunTensors, *keys: Tensor | None) -> Tensor:
+    """bool [images * classes], set at each of these `group_keys`."""
     table = run.crowd.new_zeros(run.image_count * len(run.classes))
     return table.index_fill_(0, torch.cat([run.objects.label[:0], *(each for each in keys if each is not None)]), True)
 
@@ -94,12 +100,17 @@ def _within_trainers_cap(run: RunTensors, selection: Selection, convention: Conv
 
 
 def _places(keys: Tensor, bound: int, scores: Tensor | None, rows: Tensor) -> Tensor:
-    """The place of each of `rows` among all with its key: by falling score if there are any, and then by row."""
+    """The place of each of `rows` among all with its key: by falling score if there are any, and then by row.
+
+    `keys` are below `bound`. Detectors write each image's rows together and best first, and then no sort is needed: a
+    row's place is its distance from the first row with its key.
+    """
     first = is_first(keys)
     starts = where_true(first)
     is_grouped = len(starts) <= bound and len(take(keys, starts).unique()) == len(starts)
-    if is_grouped and (scores is None or not ((scores[1:] > scores[:-1]) & ~first[1:]).any()):  # as detectors write
-        return rows - take(starts.new_zeros(bound).index_copy_(0, take(keys, starts), starts), take(keys, rows))
+    if is_grouped and (scores is None or not ((scores[1:] > scores[:-1]) & ~first[1:]).any()):
+        start_of_key = starts.new_zeros(bound).index_copy_(0, take(keys, starts), starts)
+        return rows - take(start_of_key, take(keys, rows))
     keys, order = stable_sort(keys, bound)
     if scores is not None:
         order = take(order, falling_order(keys, bound, take(scores, order))[1])

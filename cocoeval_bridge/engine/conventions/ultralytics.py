@@ -37,8 +37,9 @@ def _of_version(name: str, tool: str, version: tuple[int, ...]) -> Convention:
 
 def ultralytics_release(name: str) -> Convention | None:
     """The rules for a name such as ultralytics@8.3.100, or None if it is no such name."""
-    found = RELEASE.fullmatch(name)
-    return found and _of_version(name, f"Ultralytics {'.'.join(found.groups())}", tuple(map(int, found.groups())))
+    if not (found := RELEASE.fullmatch(name)):
+        return None
+    return _of_version(name, f"Ultralytics {'.'.join(found.groups())}", tuple(map(int, found.groups())))
 
 
 ULTRALYTICS = _of_version("ultralytics", "Ultralytics", FALLS_BACK)

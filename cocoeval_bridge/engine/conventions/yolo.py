@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from cocoeval_bridge.core.convention import Convention
 
-POSE_BOX_SHARE = 0.53
+POSE_BOX_SHARE = 0.53  # of a box's area, which stands in for the object's own in OKS
 # The first release with each change. Those before the oldest close the curve in yet other ways.
 OLDEST, FULL_RAMP, MATCHES_AT_EACH_THRESHOLD = (4, 0), (6, 0), (6, 2)
 RELEASE = re.compile(r"yolov5@v?(\d{1,4})(?:\.(\d{1,4}))?(?:\.\d{1,4})?")
@@ -40,7 +40,12 @@ def yolov5_release(name: str) -> Convention | None:
     found = RELEASE.fullmatch(name)
     if not found or (version := (int(found[1]), int(found[2] or 0))) < OLDEST:
         return None
-    rules = YOLOV7 if version < FULL_RAMP else _MATCHING_ONCE if version < MATCHES_AT_EACH_THRESHOLD else YOLOV5
+    if version >= MATCHES_AT_EACH_THRESHOLD:
+        rules = YOLOV5
+    elif version >= FULL_RAMP:
+        rules = _MATCHING_ONCE
+    else:
+        rules = YOLOV7
     has_best_f1 = version[0] > OLDEST[0]  # before, P and R were taken at a fixed confidence
     return replace(rules, name=name, tool=f"YOLOv5 {version[0]}.{version[1]}", operating_point=has_best_f1)
 
