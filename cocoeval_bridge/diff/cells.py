@@ -49,8 +49,8 @@ COLUMNS = ("class", *Disagreement._fields[1:-1])
 
 @dataclass(frozen=True)
 class Diff:
-    compared: int
-    differing: int
+    compared: int  # cells
+    differing: int  # cells, of which one disagreement may stand for many
     max_abs_diff: float
     disagreements: tuple[Disagreement, ...]  # worst first
 
@@ -97,7 +97,7 @@ def compare_arrays(official: Result, other: Result, atol: float = 0.0) -> Diff:
     """Every cell of precision, recall and scores, with one disagreement for each curve that has a differing cell."""
     labels = np.union1d(official.curves.labels, other.curves.labels)  # all other classes are -1 on both sides
     own, theirs = (each.curves.for_classes(labels) for each in (official, other))
-    pairs = {
+    pairs = {  # each as [IoU, sample, class, area, cap]
         "precision": (own.precision, theirs.precision),
         "recall": (own.recall[:, None], theirs.recall[:, None]),
         "score": (own.scores, theirs.scores),
@@ -132,12 +132,14 @@ def compare_ap(official: Result, other: Result) -> Diff:
     theirs = theirs[[other.grid.iou_index(each) or 0 for each in official.grid.iou]]  # a benchmark may have fewer
     apart = _gaps(own, theirs)
     found = [
-        _at(official, (t, k, 0, -1), "AP", own[t, k], theirs[t, k]) for t, k in np.argwhere(apart > ROUNDING).tolist()
+        _at(official, (threshold, label, 0, -1), "AP", own[threshold, label], theirs[threshold, label])
+        for threshold, label in np.argwhere(apart > ROUNDING).tolist()
     ]
     return Diff(apart.size, len(found), float(apart.max()), worst_first(found))
 
 
 def _gaps(one: Floats, other: Floats) -> Floats:
+    """`gap` for arrays that have -1 for undefined. NaN differs from everything."""
     apart = np.nan_to_num(np.abs(one - other), nan=1, posinf=1)
     return np.where((one == -1) != (other == -1), 1, apart)
 

@@ -20,6 +20,8 @@ UNNAMED = METRICS[:2]  # what people mean by a bare "mAP", the likelier first
 
 @dataclass(frozen=True)
 class Claim:
+    """A score as someone printed it, or a bound on one."""
+
     name: str
     text: str
     value: float  # as a fraction
@@ -27,14 +29,14 @@ class Claim:
     sign: str = "="  # or one of BOUNDS
 
     @classmethod
-    def read(cls, name: str, text: str, as_percent: bool = False) -> "Claim":
+    def read(cls, name: str, text: str) -> "Claim":
         try:
             printed = Decimal(text.removesuffix("%"))
             if not 0 <= printed <= 100:
                 raise InvalidOperation
         except InvalidOperation:
             raise refusal("bad-option", f"{text!r} is not a score. Write it as printed: 0.373 or 37.3.") from None
-        scale = 100 if as_percent or printed > 1 or text.endswith("%") else 1
+        scale = 100 if printed > 1 or text.endswith("%") else 1
         return cls(name, text, float(printed / scale), 0.5 * 10.0 ** int(printed.as_tuple().exponent) / scale)
 
     def fits(self, value: float | None, slack: float = ROUNDING) -> bool:
@@ -137,8 +139,10 @@ def fitting(claim: Claim, attempts: Iterable[Attempt]) -> list[Attempt]:
     """Those that round to the claim; failing any, those within their slack, nearest first. One for each tool."""
     near = sorted((each for each in attempts if each.fits(claim)), key=lambda each: _miss(claim, each))
     exact = [each for each in near if claim.fits(each.value)]
-    firsts = {each.rules.name: each for each in reversed(exact or near)}
-    return [each for each in exact or near if firsts[each.rules.name] is each]
+    firsts: dict[str, Attempt] = {}
+    for each in exact or near:
+        firsts.setdefault(each.rules.name, each)
+    return list(firsts.values())
 
 
 def _miss(claim: Claim, attempt: Attempt) -> float:

@@ -111,7 +111,7 @@ def knob_stages(start: Stage, official: Stage, keeps_thresholds: bool) -> Iterat
     stage, rules, goal = start, start.convention, official.convention
 
     def turned(cause: str, own: str, other: str, *knobs: str, **changes: Any) -> Stage:
-        """`own` and `other` say what each side does."""
+        """The next stage, with these knobs as the goal has them. `own` and `other` say what each side does."""
         nonlocal stage
         after = stage._replace(
             convention=replace(stage.convention, **{knob: getattr(goal, knob) for knob in knobs}), **changes
@@ -129,16 +129,17 @@ def knob_stages(start: Stage, official: Stage, keeps_thresholds: bool) -> Iterat
     yield turned("matcher", _matching(rules, goal), _matching(goal, rules), "fallback", "matches_once", "iou_ties")
     if rules.must_exceed != goal.must_exceed:
         yield turned("on-threshold", _on_threshold(rules), _on_threshold(goal), "must_exceed")
-    integrations = (INTEGRATION[each.integration] + RAMPS[each.ramp] for each in (rules, goal))
-    yield turned("interpolation", next(integrations), next(integrations), "integration", "ramp")
+    yield turned("interpolation", _integration(rules), _integration(goal), "integration", "ramp")
     capped = replace(stage.grid, max_dets=official.grid.max_dets)
     yield turned("detection-cap", _caps(start), _caps(official), "cap", "class_caps", grid=capped)
     if official.run is not start.run:
         sentence = "The official ground truth takes the place of the labels: other boxes, areas or objects."
-        yield (stage := stage._replace(cause="labels", sentence=sentence, run=official.run))
-    for cause, knobs, *does in FILTER_STEPS:
-        if (has := bool(getattr(rules, knobs[0]))) != bool(getattr(goal, knobs[0])):
-            yield turned(cause, does[has], does[not has], *knobs)
+        stage = stage._replace(cause="labels", sentence=sentence, run=official.run)
+        yield stage
+    for cause, knobs, when_off, when_on in FILTER_STEPS:
+        own, other = (when_on if getattr(each, knobs[0]) else when_off for each in (rules, goal))
+        if own != other:
+            yield turned(cause, own, other, *knobs)
     if stage.convention.counts_ignored != goal.counts_ignored and official.run.objects.ignore.any():
         yield turned("ignore-field", "counts an object that is marked `ignore`", "ignores it", "counts_ignored")
     yield turned("crowds", CROWDS[rules.crowds], CROWDS[goal.crowds], "crowds")
@@ -192,14 +193,18 @@ def _matching(rules: Convention, other: Convention) -> str:
     return f"takes the {rules.iou_ties} of two objects with equal overlap"
 
 
+def _integration(rules: Convention) -> str:
+    return INTEGRATION[rules.integration] + RAMPS[rules.ramp]
+
+
 def _on_threshold(rules: Convention) -> str:
     return "needs an overlap above the threshold" if rules.must_exceed else "counts an overlap equal to the threshold"
 
 
 def _caps(stage: Stage) -> str:
     rules = stage.convention
-    if len(rules.class_caps or ()) > 1:
-        first, *_, last = rules.class_caps or ()
+    if rules.class_caps and len(rules.class_caps) > 1:
+        first, *_, last = rules.class_caps
         return f"keeps {first} detections of each image and class for AP, and {last:,} for AP50 and AP75"
     return f"keeps {rules.cap_words(stage.grid)}"
 

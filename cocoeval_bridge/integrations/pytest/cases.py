@@ -21,6 +21,7 @@ LINES_SHOWN = 30
 
 
 def cases(settings: Mapping[str, Any]) -> list[Case]:
+    """Those of a run and of a record, whichever the plugin's settings name, each under a distinct, printable name."""
     found: list[Case] = []
     for name, make in (("gt", _of_run), ("record", _of_record)):
         try:
@@ -76,11 +77,8 @@ def _of_diff(verification: Verification) -> Iterator[Case]:
         if np.isnan(ap) and not by_class[name]:
             yield f"class[{name}]", "skipped", "the class has no object to find"
         else:
-            yield _case(
-                f"class[{name}]",
-                not by_class[name],
-                "\n".join(_lines(by_class[name])) or f"{verification.official.main_name} {ap:.4f}",
-            )
+            message = "\n".join(_lines(by_class[name])) or f"{verification.official.main_name} {ap:.4f}"
+            yield _case(f"class[{name}]", not by_class[name], message)
 
 
 def _lines(disagreements: Sequence[Disagreement]) -> list[str]:

@@ -6,7 +6,6 @@ For the same reason it keeps to what pytest 6.2 has, and does not evaluate its a
 from __future__ import annotations
 
 from collections.abc import Generator
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -65,8 +64,10 @@ class Outcome(pytest.Item):
         self.outcome, self.message = outcome, message
 
     def runtest(self) -> None:
+        if self.outcome == "skipped":
+            pytest.skip(self.message)
         if self.outcome != "passed":
-            (pytest.skip if self.outcome == "skipped" else partial(pytest.fail, pytrace=False))(self.message)
+            pytest.fail(self.message, pytrace=False)
         self.add_report_section("call", "cocoeval", self.message)
 
     def reportinfo(self) -> tuple[Path, int, str]:
@@ -101,7 +102,7 @@ def _settings(config: pytest.Config) -> dict[str, Any]:
         folder = config.invocation_params.dir if given[name] or config.inipath is None else config.inipath.parent
         if value := given[name] or config.getini(_key(name)):
             settings[name] = folder / value if option.parser.takes_path else value
-            if option.default is True:
+            if option.default is True:  # its flag turns it off
                 settings[name] = False
     if ("gt" in settings) != ("pred" in settings) or (settings and not settings.keys() & {"gt", "record"}):
         raise pytest.UsageError("Give --cocoeval-gt and --cocoeval-pred together, or --cocoeval-record.")

@@ -22,6 +22,7 @@ class _Parcel(NamedTuple):
 
 
 def is_recognised(validator: Any) -> bool:
+    """Whether this release's validator has the methods through which its work is seen."""
     return all(hasattr(validator, name) for name in NEEDED)
 
 
@@ -159,17 +160,15 @@ def _as_saved(validator: Any, found: Side, objects: Side, task: str) -> list[dic
         writer = next(each for each in writer.__mro__ if each.__name__ == "DetectionValidator")
     if is_stretched:  # some releases' own code for saving these fails
         objects = objects | {"ratio_pad": ((1, 1), (0, 0))}
-        found = found | {"bboxes": found["bboxes"] / found["bboxes"].new_tensor(gain * 2)}
+        found = found | {"bboxes": found["bboxes"] / found["bboxes"].new_tensor([*gain, *gain])}
     elif "masks" in found and tuple(found["masks"].shape[1:]) == tuple(objects["ori_shape"]):
         # It takes masks of the image's shape to be scaled back already, and would save them with the padding in.
-        (left, top), (height, width) = (
-            map(round, pad),
-            np.multiply(objects["ori_shape"], gain[::-1]).round().astype(int),
-        )
+        left, top = map(round, pad)
+        height, width = np.multiply(objects["ori_shape"], gain[::-1]).round().astype(int)
         objects = objects | {"ratio_pad": (gain[::-1], (0, 0))}
         found = found | {
             "masks": found["masks"][:, top : top + height, left : left + width],
-            "bboxes": found["bboxes"] - found["bboxes"].new_tensor(pad * 2),
+            "bboxes": found["bboxes"] - found["bboxes"].new_tensor([*pad, *pad]),
         }
     own, validator.jdict = validator.jdict, []
     try:

@@ -35,11 +35,8 @@ def _converted(results: Iterable[Any], task: str | None) -> ModelResults:
     rows: list[dict[str, Any]] = []
     names: dict[int, str] = {}
     for result in results:
-        own = (
-            VALIDATOR_TASKS[task or BOXES.name]
-            if getattr(result, "obb", None) is None
-            else VALIDATOR_TASKS[ORIENTED.name]
-        )
+        is_oriented = getattr(result, "obb", None) is not None
+        own = VALIDATOR_TASKS[ORIENTED.name if is_oriented else task or BOXES.name]
         if not _is_result(result) or (found := own.found_in(result)) is None:
             raise refusal("bad-option", "These results of `predict` hold no detections, so they have no AP.")
         names = result.names

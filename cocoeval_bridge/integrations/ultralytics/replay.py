@@ -34,7 +34,7 @@ _Rows = TypeVar("_Rows", bound=Shapes)
 def explain_observed(observed: Observed, run: Run, options: Options, progress: Progress) -> Explanation:
     """Verify `run`, which holds the saved predictions, and account for the number that the validator printed."""
     printed, name = observed.printed[run.task], f"ultralytics@{observed.version}"
-    own = run
+    own = run  # on the labels that the validator had
     if run.images.checks:  # LVIS' own file was found, but the validator scored the YOLO labels
         assert run.source.ground_truth
         own, _ = observed.load(run.source.ground_truth, run.source.split, options | {"benchmark": "coco"})
@@ -46,18 +46,19 @@ def explain_observed(observed: Observed, run: Run, options: Options, progress: P
 
     verification = verify(run, options, progress=progress)
     convention = replace(by_name(name), image_cap=max(observed.max_det, 1), cap_grows=False)
-    way = _Way(observed, scored, verification.run if own is run else own, convention)
-    explanation = from_stages(way.stages, verification, same_labels=own is run)
+    replay = _Replay(observed, scored, verification.run if own is run else own, convention)
+    explanation = from_stages(replay.stages, verification, same_labels=own is run)
     claim = Claim("AP", repr(printed), printed, 0)
     return replace(explanation, claim=claim, has_other_shapes=len(observed.printed) > 1, is_measured=True)
 
 
-class _Way:
+class _Replay:
     """The stages from `scored` to `saved`, all by the validator's own rules."""
 
     def __init__(self, observed: Observed, scored: Scored, saved: Run, convention: Convention) -> None:
         self._observed, self._scored, self._tool = observed, scored, convention.tool
-        self._saved, self._task = saved.pooled() if observed.single_cls else saved, VALIDATOR_TASKS[saved.task]
+        self._saved = saved.pooled() if observed.single_cls else saved
+        self._task = VALIDATOR_TASKS[saved.task]
         by_index = {key - 1: row for row, key in enumerate(self._saved.classes.ids)}  # a YOLO class's id is index + 1
         objects = with_classes_mapped(scored.run.objects, by_index)
         found = with_classes_mapped(scored.run.detections, by_index)
@@ -67,7 +68,7 @@ class _Way:
         self.stages = [start, start._replace(cause="score-ties", sentence=sentence, convention=by_image)]
 
         self._count_as_the_files_do()
-        self._differs = self._images_with_other_labels()
+        self._has_other_labels = self._images_with_other_labels()
         if self._task.is_saved_at_another_size:
             self._save_masks()
         else:
@@ -79,6 +80,7 @@ class _Way:
         return self.stages[-1].run
 
     def _then(self, cause: str, sentence: str, **changes: Any) -> None:
+        """Add a stage with these changes to the run. `sentence` follows the tool's name."""
         run = replace(self._run, **changes)
         self.stages.append(self.stages[-1]._replace(cause=cause, sentence=f"{self._tool} {sentence}", run=run))
 
@@ -86,8 +88,8 @@ class _Way:
         saved = self._saved
         if saved.source.options.get("pred_names") and not self._observed.single_cls:
             rows = {key: row for row, key in enumerate(saved.classes.ids)}
-            by_name = {said - 1: rows[key] for said, key in saved.source.category_map.items() if key in rows}
-            found = with_classes_mapped(self._scored.run.detections, by_name)
+            by_class_name = {said - 1: rows[key] for said, key in saved.source.category_map.items() if key in rows}
+            found = with_classes_mapped(self._scored.run.detections, by_class_name)
             self._then("class-numbering", "compares classes by index; here they go by name.", detections=found)
         if repeats := len(self._run.images) - len(saved.images):
             once = self._run.on_images(np.arange(len(saved.images)))
@@ -126,7 +128,7 @@ class _Way:
         run, saved = self._run, self._saved
         rounded = replace(run.detections, scores=run.detections.scores.round(SCORE_DECIMALS))
         self._then("rounding", f"saves scores with {SCORE_DECIMALS} decimals, which makes ties.", detections=rounded)
-        alike = self._scored.was_scored & ~self._differs
+        alike = self._scored.was_scored & ~self._has_other_labels
         self._then(
             "mask-resolution",
             "compares masks at the network's resolution or less, with labels drawn at a quarter of it; the saved masks "
@@ -141,8 +143,10 @@ class _Way:
         if len(skipped := np.flatnonzero(~self._scored.was_scored)):
             which = listed((names[row] for row in skipped.tolist()), len(skipped), 3)
             sentence = f"rejected and left out {counted(len(skipped), 'image')} ({which}); here their objects count."
-        self._then("label-reading", sentence, objects=_on_images(~self._differs, saved.objects, self._run.objects))
-        if len(other := np.flatnonzero(self._differs)):
+        self._then(
+            "label-reading", sentence, objects=_on_images(~self._has_other_labels, saved.objects, self._run.objects)
+        )
+        if len(other := np.flatnonzero(self._has_other_labels)):
             which = listed((names[row] for row in other.tolist()), len(other), 3)
             cause = "Its labels.cache may be stale: delete that file."
             sentence = f"scored other labels than the files hold on {counted(len(other), 'image')} ({which}). {cause}"

@@ -17,6 +17,8 @@ _Rows = TypeVar("_Rows", bound=Shapes)
 
 @dataclass(frozen=True)
 class Scored:
+    """What the validator compared, and how each image was fitted into the network's input."""
+
     run: Run  # in the network's input. An image that was scored again has a further row of `images`.
     gain: Floats  # [images, 2], from the image's pixels to the input's
     pad: Floats
@@ -73,9 +75,8 @@ def images_with_other_labels(scored: Objects, saved: Objects, task: ValidatorTas
     """[images]: where the two, both in the images' pixels, are not the same objects in some order."""
     differs = np.zeros(count, bool)
     (table, slack), (other_table, _) = task.label_table(scored), task.label_table(saved)
-    for image, (own, other) in enumerate(
-        zip(*(rows_by_key(each.image, count) for each in (scored, saved)), strict=True)
-    ):
+    by_image = zip(rows_by_key(scored.image, count), rows_by_key(saved.image, count), strict=True)
+    for image, (own, other) in enumerate(by_image):
         first, second = table[own], other_table[other]
         if len(own) != len(other):
             differs[image] = True

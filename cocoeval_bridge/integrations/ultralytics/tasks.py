@@ -25,8 +25,8 @@ from cocoeval_bridge.tasks import BOXES, KEYPOINTS, MASKS, ORIENTED
 
 Side = dict[str, Any]  # one image's labels or predictions: `cls`, xyxy `bboxes`, and the task's shapes
 SAME_LABEL = 0.1  # pixels; float32 and the trainer's rounding of sizes lose far less
-FAR = 1e6  # pixels, beyond any slack
-Columns = dict[str, list[Any]]
+FAR = 1e6  # beyond any slack, so that in a `label_table` another class or an unlabelled point always differs
+JsonFields = dict[str, list[Any]]  # a value for each detection
 _Rows = TypeVar("_Rows", bound=Shapes)
 
 
@@ -64,7 +64,7 @@ class ValidatorTask:
         """The part of what `predict` returns that has the classes and scores; None if it is of another task."""
         return result.boxes
 
-    def of_result(self, result: Any) -> Columns:
+    def of_result(self, result: Any) -> JsonFields:
         """The JSON fields, besides class and score, of what `predict` found on one image."""
         return {"bbox": from_corners(as_floats(result.boxes.xyxy)).tolist()}
 
@@ -80,7 +80,7 @@ class SegmentationTask(ValidatorTask):
         source = [mask for side in sides for mask in side["masks"]]
         return super().columns(sides, saved) | {"masks": decode(source, _sizes(source))[0]}
 
-    def of_result(self, result: Any) -> Columns:
+    def of_result(self, result: Any) -> JsonFields:
         import torch
         from ultralytics.utils.ops import scale_masks
 
@@ -118,11 +118,10 @@ class PoseTask(ValidatorTask):
     def label_table(self, objects: Objects) -> tuple[Floats, Floats]:
         assert objects.keypoints is not None
         (table, slack), is_labelled = super().label_table(objects), objects.keypoints[..., 2] > 0
-        return np.hstack(
-            [table, *(np.where(is_labelled, objects.keypoints[..., axis], -FAR) for axis in (0, 1))]
-        ), slack
+        xs, ys = (np.where(is_labelled, objects.keypoints[..., axis], -FAR) for axis in (0, 1))
+        return np.hstack([table, xs, ys]), slack
 
-    def of_result(self, result: Any) -> Columns:
+    def of_result(self, result: Any) -> JsonFields:
         if result.keypoints is None:
             return super().of_result(result)
         points = _with_third_value(as_floats(result.keypoints.data))
@@ -154,7 +153,7 @@ class OrientedBoxTask(ValidatorTask):
     def found_in(self, result: Any) -> Any:
         return result.obb
 
-    def of_result(self, result: Any) -> Columns:
+    def of_result(self, result: Any) -> JsonFields:
         return {"poly": as_floats(result.obb.xyxyxyxy).reshape(-1, CORNER_VALUES).tolist()}
 
 

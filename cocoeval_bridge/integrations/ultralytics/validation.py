@@ -66,10 +66,9 @@ def validate(
 
     observed, costs = _run_job(model, labels, options["task"], arguments)
     run, options = observed.load(data, labels.source.split, options)
-    parts = [] if file is None else file.rglob("*") if file.is_dir() else [file]
     card = ModelCard(
         name=as_unicode(file.stem) if file else "model",
-        size_mb=sum(each.stat().st_size for each in parts) / 1e6 or None,
+        size_mb=_megabytes(file),
         latency_ms=observed.latency_ms,
         ultralytics=observed.version,
         input_size=observed.input_size,
@@ -107,6 +106,13 @@ def _file_of(model: Any) -> Path | None:
     if not Path(model).exists():
         raise refusal("missing-file", f"{model} does not exist. Give a model on this machine: nothing is downloaded.")
     return Path(model)
+
+
+def _megabytes(model: Path | None) -> float | None:
+    if model is None:
+        return None
+    parts = model.rglob("*") if model.is_dir() else [model]  # some exported models are folders
+    return sum(each.stat().st_size for each in parts) / 1e6 or None
 
 
 def _reconciled(given: Mapping[str, Any], options: Options) -> tuple[dict[str, Any], Options]:
@@ -148,9 +154,8 @@ def _run_job(model: Any, labels: Run, task: str | None, arguments: dict[str, Any
             "PYTHONPATH": search,
             **ULTRALYTICS_OFFLINE,
         }
-        status = subprocess.run(
-            [sys.executable, "-m", job.__name__], cwd=folder, env=os.environ | settings, check=False
-        ).returncode
+        command = [sys.executable, "-m", job.__name__]
+        status = subprocess.run(command, cwd=folder, env=os.environ | settings, check=False).returncode
         answer: dict[str, Any] = (
             pickle.loads((folder / job.ANSWER).read_bytes()) if status == 0 else {"error": f"exit status {status}"}
         )
