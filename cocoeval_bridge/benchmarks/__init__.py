@@ -36,7 +36,7 @@ def benchmark_for(chosen: str | None, implied: str, task: Task) -> Benchmark:
 
 def adopted(run: Run, benchmark: Benchmark, findings: Findings) -> Run:
     """`Benchmark.adopted`, with a note if COCO's rules are applied to another benchmark's converted labels."""
-    if benchmark.name == DEFAULT_BENCHMARK and not run.images.checks:
+    if benchmark.is_generic and not run.images.checks:
         for message in {each.converted_labels(run) for each in BENCHMARKS.values()}:
             if message:
                 findings.add("converted-labels", message)
@@ -50,8 +50,8 @@ def under_benchmark(run: Run, name: str | None) -> Run:
     findings = Findings()
     findings.items += [each for each in run.findings if each.code not in BENCHMARK_NOTES]
     benchmark = benchmark_for(name, run.benchmark, TASKS[run.task])
-    has_lost = run.source.options.get("classes") or any(each.code == "ignore-field" for each in run.findings)
-    if has_lost and benchmark.rules.caps_across_groups and not BENCHMARKS[run.benchmark].rules.caps_across_groups:
+    is_reduced = run.source.options.get("classes") or any(each.code == "ignore-field" for each in run.findings)
+    if is_reduced and benchmark.filters_rows and not BENCHMARKS[run.benchmark].filters_rows:
         raise refusal("bad-option", f"The run has lost what these rules need. Load it with `--benchmark {name}`.")
     run = adopted(run, benchmark, findings)
     findings.stop_if_refused()
@@ -71,7 +71,7 @@ def chosen_grid(options: Options, task: str, benchmark: str) -> Grid:
     """The official grid, with what the options change."""
     official = official_grid(task, benchmark)
     iou, caps = (tuple(np.atleast_1d(each or ()).tolist()) for each in (options["iou"], options["max_dets"]))
-    caps = () if official.max_dets == (NO_CAP,) else caps
+    caps = () if official.max_dets == (NO_CAP,) else caps  # rules that have no cap take none
     sizes = size_ranges(np.atleast_1d(options["sizes"]).tolist()) if options["sizes"] else {}
     areas = (*official.areas, *(Area(name + OWN_SIZE, *ends) for name, ends in sizes.items()))
     return Grid(iou or official.iou, areas, caps or official.max_dets, options["class_agnostic"], official.recalls)

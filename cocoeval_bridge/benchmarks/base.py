@@ -11,18 +11,27 @@ from cocoeval_bridge.core.grid import OWN_SIZE, Grid
 from cocoeval_bridge.core.ragged import Bools
 from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.core.summary import Statistic
-from cocoeval_bridge.tasks import TASKS
+from cocoeval_bridge.tasks import BOXES, TASKS
 from cocoeval_bridge.tasks.base import Task
 
 
 class Benchmark(ABC):
     name: str
     rules: Convention  # the engine's knobs for it
+    default_task: Task = BOXES
+    is_generic: bool = False  # people score any data set by its rules, even one that has rules of its own
+    honours_ignore: bool = False  # an object that the labels mark with `ignore` need not be found
+    needs_image_checks: bool = False  # the labels must say which classes were looked for in each image
+    # Before matching it leaves out rows, by what only its own annotation files say and by caps that span classes or
+    # images. So a class cannot be scored without the others' detections, and some mistakes cost nothing.
+    filters_rows: bool = False
     own_mean: tuple[str, str] | None = None  # if not a plain mean over classes with objects: `explain`'s step, and why
     other_tools: tuple[Convention, ...] = ()  # rules that only its data is scored by, for `explain` to try
 
     def ignored(self, marked: Bools, crowd: Bools, place: Place, findings: Findings) -> Bools:
         """The objects that it ignores, given those that the labels mark with `ignore`."""
+        if self.honours_ignore:
+            return marked
         message = (
             "`ignore` is set, but pycocotools overwrites it, so the object counts. Set `iscrowd` to have it ignored."
         )
@@ -31,7 +40,8 @@ class Benchmark(ABC):
 
     def adopted(self, run: Run, findings: Findings) -> Run:
         """The run as it is to be scored by these rules. `findings` is told what may make the number mislead."""
-        if not self.rules.federated and not TASKS[run.task].needs_points and run.objects.ignore.any():
+        # A pose with no labelled point is ignored by any rules.
+        if not self.honours_ignore and not TASKS[run.task].needs_points and run.objects.ignore.any():
             findings.add("ignore-field", f"Objects that the labels mark `ignore` count by {self.rules.tool}'s rules.")
             run = replace(run, objects=replace(run.objects, ignore=np.zeros(len(run.objects), bool)))
         return replace(run, benchmark=self.name)

@@ -10,6 +10,7 @@ from cocoeval_bridge.tasks.base import Task
 class Coco(Benchmark):
     name = "coco"
     rules = COCO
+    is_generic = True
 
     def reference(self, task: Task) -> tuple[str, str]:
         return task.reference, task.reference_change
@@ -19,12 +20,12 @@ class Coco(Benchmark):
 
     def statistics(self, task: Task, grid: Grid) -> dict[str, Statistic]:
         named: dict[str, Statistic] = {}
-        for prefix, recall in (("AP", False), ("AR", True)):
-            if recall and task.recall_by_cap:
+        for prefix, is_recall in (("AP", False), ("AR", True)):
+            if is_recall and task.recall_by_cap:
                 caps = task.grid.max_dets if grid.max_dets == (NO_CAP,) else grid.max_dets
                 named |= {f"AR{cap}": Statistic(True, cap=cap) for cap in caps}
             else:
-                named[prefix] = Statistic(recall)
-                named |= {f"{prefix}{percent}": Statistic(recall, percent / 100) for percent in (50, 75)}
-            named |= {prefix + size.name[0]: Statistic(recall, area=size.name) for size in task.grid.areas[1:]}
+                named[prefix] = Statistic(is_recall)
+                named |= {f"{prefix}{percent}": Statistic(is_recall, percent / 100) for percent in (50, 75)}
+            named |= {prefix + size.name[0]: Statistic(is_recall, area=size.name) for size in task.grid.areas[1:]}
         return named

@@ -30,6 +30,8 @@ class Dota(Benchmark):
         cap="none",
         integration="11-point",
     )
+    default_task = ORIENTED
+    class_counts: tuple[int, ...] = (15, 16, 18)  # of the versions that these rules may be for: 1.0, 1.5 and 2.0
     own_mean = "empty-classes", "DOTA counts a class with no object as 0; other tools leave it out."
     _scorer = "DotaEval"
 
@@ -66,4 +68,5 @@ class DotaCountingDifficult(Dota):
 
     name = "dota-1.5"
     rules = replace(Dota.rules, name=name, tool="DOTA 1.5", crowds="counted")
+    class_counts = Dota.class_counts[1:]
     _scorer = "DotaEvalCountingDifficult"

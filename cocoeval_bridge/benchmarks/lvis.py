@@ -6,16 +6,15 @@ import numpy as np
 
 from cocoeval_bridge.benchmarks.base import Benchmark
 from cocoeval_bridge.core.convention import Convention
-from cocoeval_bridge.core.findings import Findings, Place, counted, refusal
+from cocoeval_bridge.core.findings import Findings, counted, refusal
 from cocoeval_bridge.core.grid import Grid
-from cocoeval_bridge.core.ragged import Bools
 from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.core.summary import Statistic
 from cocoeval_bridge.tasks import BOXES, MASKS
 from cocoeval_bridge.tasks.base import Task
 
 CLASS_COUNTS = (1203, 1230)  # of versions 1 and 0.5
-FREQUENCIES = ("r", "c", "f")
+FREQUENCIES = ("r", "c", "f")  # rare, common and frequent classes
 IMAGE_CAP, CLASS_CAP = 300, 10_000
 ADVISED_FOR_FIXED_AP = 1000  # detections an image
 FULL_IMAGES = 0.05  # if this share has exactly the largest number of detections, that number is a cap
@@ -49,11 +48,9 @@ BY_ULTRALYTICS = replace(
 class Lvis(Benchmark):
     name = "lvis"
     rules = STANDARD
+    honours_ignore = needs_image_checks = filters_rows = True
     other_tools = (BY_ULTRALYTICS, replace(FIXED, is_official=False, class_caps=(CLASS_CAP,)))
     _cap = IMAGE_CAP
-
-    def ignored(self, marked: Bools, crowd: Bools, place: Place, findings: Findings) -> Bools:
-        return marked
 
     def adopted(self, run: Run, findings: Findings) -> Run:
         if not run.images.checks:
@@ -62,11 +59,9 @@ class Lvis(Benchmark):
         return super().adopted(run, findings)
 
     def converted_labels(self, run: Run) -> str | None:
-        if (
-            run.source.label_format.has_ids
-            or len(run.classes) not in CLASS_COUNTS
-            or not run.classes.names[0].startswith(("aerosol", "acorn"))
-        ):
+        names = run.classes.names
+        starts_as_lvis = bool(names) and names[0].startswith(("aerosol", "acorn"))  # in versions 1 and 0.5
+        if run.source.label_format.has_ids or len(names) not in CLASS_COUNTS or not starts_as_lvis:
             return None
         return f"These are LVIS' classes, but COCO's rules do not give its official number. {NEEDS_JSON}"
 

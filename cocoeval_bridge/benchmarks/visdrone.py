@@ -35,6 +35,7 @@ class VisDrone(Benchmark):
         cap="first-of-image",
         integration="all-point",
     )
+    filters_rows = True
     own_mean = (
         "class-weights",
         "VisDrone weighs each class by the number of images that hold it; other tools weigh them equally.",

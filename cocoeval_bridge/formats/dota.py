@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cocoeval_bridge.benchmarks.base import Benchmark
 from cocoeval_bridge.benchmarks.dota import Dota, DotaCountingDifficult
 from cocoeval_bridge.core.file_names import base_name, split_suffix
 from cocoeval_bridge.core.findings import Findings
@@ -28,7 +29,6 @@ CLASSES = (
     "harbor", "bridge", "large-vehicle", "small-vehicle", "helicopter", "roundabout", "soccer-ball-field",
     "swimming-pool", "container-crane", "airport", "helipad",
 )  # fmt: skip
-CLASS_COUNTS = (15, 16, 18)  # of versions 1.0, 1.5 and 2.0
 ENOUGH_FOR_DOTA = 6  # of its class names; fewer may be any aerial data set's
 PATCH_NAME = re.compile(r"__[0-9.]+__\d+___\d+")  # as the devkit and Ultralytics name a part of a split image
 
@@ -60,8 +60,10 @@ def class_files(paths: Sequence[str]) -> list[str]:
 
 
 def parse_labels(
-    paths: Sequence[str], files: Sequence[str], class_names: Sequence[str], benchmark: str | None, findings: Findings
-) -> ParsedTruth:
+    paths: Sequence[str], files: Sequence[str], class_names: Sequence[str], chosen: Benchmark | None,
+    findings: Findings,
+) -> ParsedTruth:  # fmt: skip
+    """The files at `paths`, which messages call `files`. `chosen` is the benchmark that the user named."""
     words = Distinct()
 
     def as_numbers(line: str) -> str:
@@ -75,9 +77,9 @@ def parse_labels(
         return f"{' '.join(values[:CORNER_VALUES])} {words[_as_dota_spells(' '.join(name))]} {flag}"
 
     rows = read_rows(paths, files, findings, as_numbers, LABEL_FORM)
-    own = _dota_classes(list(words), CLASS_COUNTS[1:] if benchmark == DotaCountingDifficult.name else CLASS_COUNTS)
+    own = _dota_classes(list(words), (chosen if isinstance(chosen, Dota) else Dota).class_counts)
     listed = {_as_dota_spells(name): name for name in class_names}
-    is_later = len(own) > CLASS_COUNTS[0]
+    is_later = len(own) in DotaCountingDifficult.class_counts
     later = (
         "The labels have a class that DOTA 1.0 lacks, so version 1.5's rules apply; --benchmark dota says otherwise."
     )
@@ -85,7 +87,7 @@ def parse_labels(
         format=DOTA_LABELS,
         name="the labels",
         benchmark=(DotaCountingDifficult if is_later else Dota).name,
-        remarks=[later] if is_later and not benchmark else [],
+        remarks=[later] if is_later and not chosen else [],
         image_names=[f"{split_suffix(file)[0]}.png" for file in files],
         image_sizes=np.zeros((len(files), 2), np.int64),
         class_names=class_names or own,

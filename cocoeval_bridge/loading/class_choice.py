@@ -10,6 +10,7 @@ from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.core.findings import counted, listed, refusal
 from cocoeval_bridge.core.ragged import Ints
 from cocoeval_bridge.core.run import Run
+from cocoeval_bridge.core.written import plain_id
 
 
 def with_chosen_classes(run: Run, chosen: Any, keeps_every_detection: bool) -> Run:
@@ -20,12 +21,13 @@ def with_chosen_classes(run: Run, chosen: Any, keeps_every_detection: bool) -> R
     names = listed((run.classes.names[row] for row in kept.tolist()), len(kept), 20)
     remark = f"Scored: {len(kept):,} of the {counted(len(run.classes), 'class')} ({names})."
     source = replace(run.source, remarks=(*run.source.remarks, remark), methods=(*run.source.methods, remark))
-    rules = BENCHMARKS[run.benchmark].rules
-    if not rules.caps_across_groups:
+    benchmark = BENCHMARKS[run.benchmark]
+    if not benchmark.filters_rows:
         return replace(run.with_classes(kept), source=source)
     # The other classes' detections still take places under the cap. With nothing to find, those classes do not count.
-    needed = [*kept, *(row for row, name in enumerate(run.classes.names) if name == rules.region_class)]
-    return replace(run, objects=run.objects.take(np.flatnonzero(np.isin(run.objects.label, needed))), source=source)
+    regions = [row for row, name in enumerate(run.classes.names) if name == benchmark.rules.region_class]
+    is_needed = np.isin(run.objects.label, [*kept, *regions])
+    return replace(run, objects=run.objects.take(np.flatnonzero(is_needed)), source=source)
 
 
 def chosen_rows(chosen: Any, names: Sequence[str]) -> Ints:
@@ -40,7 +42,7 @@ def _row_of(written: str | int, names: Sequence[str]) -> int:
     named = [row for row, name in enumerate(names) if name == text] or [
         row for row, name in enumerate(names) if name.casefold() == text.casefold()
     ]
-    numbered = [int(text)] if text.isascii() and text.isdigit() and int(text[:12]) < len(names) else []
+    numbered = [index] if isinstance(index := plain_id(text), int) and index < len(names) else []
     rows = {*(named if kind != "index" else ()), *(numbered if kind != "name" else ())}
     if len(rows) == 1:
         return rows.pop()

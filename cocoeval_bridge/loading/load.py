@@ -116,8 +116,9 @@ class Loader:
             if doubt.on_boxes:
                 each = replace(each, task=BOXES.name, sigmas=(), benchmark=DEFAULT_BENCHMARK)
             # Rules that filter by class, region or row would hide some of what a wrong reading costs.
-            is_filtered = BENCHMARKS[each.benchmark].rules.caps_across_groups
-            return scorer(replace(each, benchmark=DEFAULT_BENCHMARK) if is_filtered else each)
+            if BENCHMARKS[each.benchmark].filters_rows:
+                each = replace(each, benchmark=DEFAULT_BENCHMARK)
+            return scorer(each)
 
         standing = []
         for doubt in self.doubts:
@@ -196,7 +197,7 @@ class Loader:
         if not (isinstance(ground_truth, Path) and has_splits(ground_truth)):
             return checked_truth(parse_whole(ground_truth, findings), task, options, findings), None
         layout = open_layout(ground_truth, self.working_folder)
-        may_be_lvis = not options["benchmark"] or BENCHMARKS[options["benchmark"]].rules.federated
+        may_be_lvis = not options["benchmark"] or BENCHMARKS[options["benchmark"]].needs_image_checks
         if may_be_lvis and (lvis := lvis_truth(layout, options["split"], predictions, findings)):
             self.remarks.append(f"The ground truth is LVIS' own {lvis[0].name}, not the YOLO labels.")
             return checked_truth(lvis[0], task, options, findings), lvis[1]

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.core.file_names import (
     IMAGE_SUFFIXES,
     absolute,
@@ -155,7 +156,8 @@ def _text_split(layout: Layout, paths: Sequence[str], options: Options, findings
     folder, files = relative_names([path for path in paths if base_name(path).lower() not in NAME_FILES])
     paths, names = [on_disk(folder, file).as_posix() for file in files], layout.class_names or ()
     if dota.look_like_labels(paths):
-        return _with_pictures_beside(dota.parse_labels(paths, files, names, options["benchmark"], findings), folder)
+        chosen = BENCHMARKS.get(options["benchmark"] or "")
+        return _with_pictures_beside(dota.parse_labels(paths, files, names, chosen, findings), folder)
     if visdrone.are_its_files(paths):
         return _with_pictures_beside(visdrone.parse_labels(paths, files, findings), folder)
     parsed = parse_pixel_labels(paths, files, names, options["gt_box_format"], findings)
