@@ -53,6 +53,12 @@ def without_dots(path: Path) -> Path:
     return Path(os.path.realpath(Path(*path.parts[:after])), *path.parts[after:])
 
 
+def names_under(folder: Path, paths: Sequence[str]) -> list[str]:
+    """The names within `folder` of `paths`, which start with it."""
+    start = len(folder.as_posix()) + 1
+    return [as_unicode(path[start:]) for path in paths]
+
+
 def relative_names(paths: Sequence[str]) -> tuple[Path, list[str]]:
     """The deepest folder that holds all of `paths`, and their names within it."""
     ends = zip(min(paths).split("/")[:-1], max(paths).split("/")[:-1], strict=False)

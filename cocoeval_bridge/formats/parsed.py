@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
+from cocoeval_bridge.core.file_names import names_under, split_suffix
 from cocoeval_bridge.core.findings import Findings
 from cocoeval_bridge.core.options import CategoryIds, ScoreColumn
 from cocoeval_bridge.core.ragged import Bools, Floats, Ints
@@ -19,6 +20,19 @@ class ImageKey(NamedTuple):
 
     id: WrittenId | None
     file_name: str | None = None
+
+
+class ResultFiles:
+    """A folder's text files of predictions, by the names that messages and the join of images use."""
+
+    def __init__(self, folder: Path, paths: Sequence[str]) -> None:
+        self.folder_name = f"{folder.name}/"
+        self.names = names_under(folder, paths)
+        self.shown = [self.folder_name + name for name in self.names]
+
+    def image_keys(self) -> list[ImageKey]:
+        """Where each file is named after its image."""
+        return [ImageKey(None, split_suffix(name)[0]) for name in self.names]
 
 
 class PointShape(NamedTuple):

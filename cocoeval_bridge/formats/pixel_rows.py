@@ -13,7 +13,7 @@ from typing import Literal
 import numpy as np
 
 from cocoeval_bridge.core.boxes import BOX_FORMATS, BoxFormat
-from cocoeval_bridge.core.file_names import as_unicode, base_name, split_suffix
+from cocoeval_bridge.core.file_names import base_name, split_suffix
 from cocoeval_bridge.core.findings import Findings, refusal
 from cocoeval_bridge.core.limits import MAX_CLASSES, are_few
 from cocoeval_bridge.core.options import CategoryIds, ScoreColumn
@@ -21,7 +21,7 @@ from cocoeval_bridge.core.ragged import Floats
 from cocoeval_bridge.core.run import LabelFormat
 from cocoeval_bridge.core.written import Frame, WrittenShapes, plain_id
 from cocoeval_bridge.formats import dota
-from cocoeval_bridge.formats.parsed import ImageKey, ParsedDetections, ParsedTruth, PointShape
+from cocoeval_bridge.formats.parsed import ImageKey, ParsedDetections, ParsedTruth, PointShape, ResultFiles
 from cocoeval_bridge.formats.syntax.json_data import Distinct
 from cocoeval_bridge.formats.syntax.rows import NUMBERS, Rows, read_rows
 from cocoeval_bridge.formats.syntax.text import first_lines
@@ -91,27 +91,27 @@ class WordedPredictions:
 
     def __init__(self, folder: Path, paths: Sequence[str], findings: Findings, has_corners: bool = False) -> None:
         """With `has_corners` they are DOTA's files for each class, whose rows end in four corners."""
-        self.name, self._by_class = f"{folder.name}/", has_corners or bool(class_files(paths))
-        self.only_oriented = has_corners
+        files, words = ResultFiles(folder, paths), Distinct()
+        self.name, self.only_oriented = files.folder_name, has_corners
         self.score_columns: Sequence[ScoreColumn] = ("second",) if has_corners else ("second", "last")
-        names = [as_unicode(path[len(folder.as_posix()) + 1 :]) for path in paths]
-        files, words = [self.name + name for name in names], Distinct()
+        self._by_class = has_corners or bool(class_files(paths))
         shape, count = ("x1 y1 x2 y2 x3 y3 x4 y4", 9) if has_corners else ("left top right bottom", 5)
         form = f"A prediction is `{'image' if self._by_class else 'class'} score {shape}`."
-        self._rows = read_rows(
-            paths, files, findings, lambda line: line.strip() and _numbered(line, count, words), form
-        )
-        self.key_files: Sequence[str] = () if self._by_class else files
-        self.keys = (
-            [ImageKey(word) for word in words]
-            if self._by_class
-            else [ImageKey(None, split_suffix(name)[0]) for name in names]
-        )
-        pattern = dota.CLASS_FILE if has_corners else CLASS_FILE
-        classes = [pattern.sub(r"\1", base_name(name)) for name in names] if self._by_class else list(words)
+
+        def as_numbers(line: str) -> str:
+            return _numbered(line, count, words) if line.strip() else ""
+
+        self._rows = read_rows(paths, files.shown, findings, as_numbers, form)
+        self.key_files: Sequence[str] = () if self._by_class else files.shown
+        if self._by_class:
+            pattern = dota.CLASS_FILE if has_corners else CLASS_FILE
+            classes = [pattern.sub(r"\1", base_name(name)) for name in files.names]
+            if len(set(classes)) < len(classes):
+                raise refusal("missing-file", f"{self.name} holds several result files for one class. Give one run's.")
+            self.keys = [ImageKey(word) for word in words]
+        else:
+            self.keys, classes = files.image_keys(), list(words)
         self.category_names: Mapping[int, str] = dict(enumerate(classes))
-        if self._by_class and len(set(classes)) < len(classes):
-            raise refusal("missing-file", f"{self.name} holds several result files for one class. Give one run's.")
 
     def __len__(self) -> int:
         return len(self._rows)

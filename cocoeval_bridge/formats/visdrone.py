@@ -8,12 +8,12 @@ from typing import Literal
 import numpy as np
 
 from cocoeval_bridge.benchmarks.visdrone import CLASSES, OTHERS, REGIONS, VisDrone
-from cocoeval_bridge.core.file_names import as_unicode, split_suffix
+from cocoeval_bridge.core.file_names import split_suffix
 from cocoeval_bridge.core.findings import Findings
 from cocoeval_bridge.core.options import CategoryIds, ScoreColumn
 from cocoeval_bridge.core.run import LabelFormat
 from cocoeval_bridge.core.written import Frame, WrittenShapes
-from cocoeval_bridge.formats.parsed import ImageKey, ParsedDetections, ParsedTruth, PointShape
+from cocoeval_bridge.formats.parsed import ParsedDetections, ParsedTruth, PointShape, ResultFiles
 from cocoeval_bridge.formats.syntax.rows import Rows, read_rows
 from cocoeval_bridge.formats.syntax.text import first_lines
 
@@ -56,9 +56,9 @@ class VisDroneResults:
     only_oriented = False
 
     def __init__(self, folder: Path, paths: Sequence[str], findings: Findings) -> None:
-        names = [as_unicode(path[len(folder.as_posix()) + 1 :]) for path in paths]
-        self.name, self.keys = f"{folder.name}/", [ImageKey(None, split_suffix(name)[0]) for name in names]
-        self.key_files: Sequence[str] = [self.name + name for name in names]
+        files = ResultFiles(folder, paths)
+        self.name, self.keys = files.folder_name, files.image_keys()
+        self.key_files: Sequence[str] = files.shown
         self._rows = _read(paths, self.key_files, findings)
 
     def __len__(self) -> int:

@@ -7,12 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from cocoeval_bridge.core.file_names import as_unicode, split_suffix
 from cocoeval_bridge.core.findings import Findings, refusal
 from cocoeval_bridge.core.limits import are_few
 from cocoeval_bridge.core.options import CategoryIds, ScoreColumn
 from cocoeval_bridge.core.ragged import expand
-from cocoeval_bridge.formats.parsed import ImageKey, ParsedDetections, PointShape
+from cocoeval_bridge.formats.parsed import ParsedDetections, PointShape, ResultFiles
 from cocoeval_bridge.formats.syntax.rows import Rows, read_rows
 from cocoeval_bridge.formats.yolo.shapes import BOX_COLUMNS, pose_columns, row_shapes, tasks_held, with_whole_classes
 from cocoeval_bridge.tasks.base import Task
@@ -29,10 +28,9 @@ class TextPredictions:
 
     def __init__(self, folder: Path, paths: Sequence[str], task: Task, findings: Findings) -> None:
         """The files at `paths`, which lie under `folder`."""
-        self.name = f"{folder.name}/"
-        names = [as_unicode(path[len(folder.as_posix()) + 1 :]) for path in paths]
-        self.keys = [ImageKey(None, split_suffix(name)[0]) for name in names]
-        self.key_files: Sequence[str] = [self.name + name for name in names]
+        files = ResultFiles(folder, paths)
+        self.name, self.keys = files.folder_name, files.image_keys()
+        self.key_files: Sequence[str] = files.shown
         self.category_names: Mapping[int, str] = {}
         self._rows, self._task = read_rows(paths, self.key_files, findings), task
         only_boxes = len(self._rows) and (self._rows.width == SCORED_BOX).all()
