@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from fractions import Fraction
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,12 +14,14 @@ import shapely
 import torch
 from devtools import differential, hurtful, turned
 from devtools import shapes as drawn
+from PIL import Image
 from support import ROOT, assert_refused, assert_same_arrays, codes, edit, one_image, workload
 
 import cocoeval_bridge as cb
 from cocoeval_bridge.core.quadrilaterals import are_crossed
 from cocoeval_bridge.engine.overlaps import oriented
 from cocoeval_bridge.engine.overlaps.polygons import exact_overlap, polygon_overlap
+from cocoeval_bridge.formats import dota
 
 DIAMOND = [50, 20, 90, 50, 60, 90, 20, 60]
 
@@ -254,6 +258,43 @@ def test_a_damaged_dota_row_is_refused_with_its_line(aerial, row):
     labels, results = aerial.dota_labels(), aerial.class_files()
     edit(labels / "002.txt", lambda text: text.replace("null\n", f"null\n{row}\n"))
     assert_refused("corrupt-row", labels, results, mentions=["002.txt:3"])
+
+
+@pytest.mark.parametrize("has_names", [False, True])
+@pytest.mark.parametrize(
+    ("separator", "encoding", "code", "cause"),
+    [(",", "utf-8", "corrupt-row", "commas"), (" ", "utf-16", "unreadable-file", "001.txt:1 is not UTF-8")],
+)
+def test_dota_labels_saved_otherwise_are_refused_with_the_cause(aerial, has_names, separator, encoding, code, cause):
+    labels = aerial.dota_labels()
+    for file in labels.iterdir():
+        file.write_text(file.read_text().replace(" ", separator), encoding)
+    if has_names:
+        (labels.parent / "classes.txt").write_text("\n".join(drawn.NAMES))
+    for given in (labels, labels.parent):
+        assert_refused(code, given, mentions=[cause])
+
+
+def test_dota_labels_never_get_the_size_of_another_splits_picture(aerial):
+    labels, text, images = aerial.dota_labels(), aerial.yolo_text(), aerial.root / "dota/images"
+    expected = cb.score(cb.load(labels, aerial.class_files())).main
+    shutil.copytree(aerial.root / "images/val", images / "test")
+    assert cb.score(cb.load(labels, text, pred_names=aerial.yaml)).main == pytest.approx(expected)
+    (images / "train").mkdir()
+    Image.new("RGB", (640, 400)).save(images / "train/001.png")
+    assert_refused("bad-dataset", labels, text, pred_names=aerial.yaml, mentions=["no size for 001.png"])
+    labels = labels.rename(labels.with_name("test"))
+    assert cb.score(cb.load(labels, text, pred_names=aerial.yaml)).main == pytest.approx(expected)
+
+
+def test_reproduce_parses_dota_labels_once_with_or_without_the_pictures(aerial, cli, tmp_path, monkeypatch):
+    labels, parse = aerial.dota_labels(), Mock(wraps=dota.parse_labels)
+    images = shutil.copytree(aerial.root / "images/val", labels.with_name("images"))
+    assert cli("verify", labels, aerial.yolo_text(), "--pred-names", aerial.yaml, "--out", tmp_path / "v").status == 0
+    monkeypatch.setattr(dota, "parse_labels", parse)
+    assert (cli("reproduce", tmp_path / "v").status, parse.call_count) == (0, 1)
+    shutil.rmtree(images)
+    assert (cli("reproduce", tmp_path / "v").status, parse.call_count) == (0, 2)
 
 
 @pytest.mark.parametrize("benchmark", ["coco", "dota"])

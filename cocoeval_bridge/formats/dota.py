@@ -35,13 +35,15 @@ PATCH_NAME = re.compile(r"__[0-9.]+__\d+___\d+")  # as the devkit and Ultralytic
 
 def look_like_labels(paths: Sequence[str]) -> bool:
     """A list of images may lie among them, with a word a line."""
-    rows = [
-        line.split() for line in first_lines(paths, skipping=lambda line: _is_header(line) or len(line.split()) == 1)
-    ]
-    return any(
-        len(row) > CORNER_VALUES and NUMBERS.fullmatch(" ".join(row[:8])) and not NUMBERS.fullmatch(row[8])
-        for row in rows
-    )
+    return any(map(is_label, first_lines(paths, skipping=lambda line: _is_header(line) or len(line.split()) == 1)))
+
+
+def is_label(line: str) -> bool:
+    """It starts with four corners and a word."""
+    values = line.split()
+    if len(values) <= CORNER_VALUES or NUMBERS.fullmatch(values[CORNER_VALUES]):
+        return False
+    return bool(NUMBERS.fullmatch(" ".join(values[:CORNER_VALUES])))
 
 
 def class_files(paths: Sequence[str]) -> list[str]:

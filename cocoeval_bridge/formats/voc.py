@@ -30,8 +30,10 @@ class _Annotation:
     difficult: list[bool]
 
 
-def parse_voc(paths: Sequence[str], files: Sequence[str], findings: Findings) -> ParsedTruth:
-    """The XML files at `paths`, which messages call `files`. They hold no list of the classes.
+def parse_voc(
+    paths: Sequence[str], files: Sequence[str], class_names: Sequence[str], findings: Findings
+) -> ParsedTruth:
+    """The XML files at `paths`, which messages call `files`. They hold no list of the classes, so that is given.
 
     Corners stand as written, so a box is xmax - xmin wide; the VOC conventions add their pixel when scoring.
     """
@@ -58,7 +60,7 @@ def parse_voc(paths: Sequence[str], files: Sequence[str], findings: Findings) ->
         name="the XML files",
         image_names=[each.image for each in read],
         image_sizes=np.array([each.size for each in read]).clip(min=0).astype(np.int64),
-        class_names=(),
+        class_names=class_names,
         class_keys=list(class_keys),
         shapes=shapes,
         fields={"iscrowd": difficult.astype(np.float64)},

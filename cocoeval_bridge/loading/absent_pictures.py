@@ -13,7 +13,8 @@ from cocoeval_bridge.core.run import Images
 from cocoeval_bridge.formats.parsed import ParsedTruth
 from cocoeval_bridge.loading.label_files import find_labels
 from cocoeval_bridge.loading.layouts import Layout
-from cocoeval_bridge.loading.sources import parse_split, parse_yolo
+from cocoeval_bridge.loading.pictures import picture_folder
+from cocoeval_bridge.loading.sources import label_files, parse_split, parse_yolo
 
 WITHOUT_PICTURES = "The pictures are not here, so their names and sizes were taken from the record."
 
@@ -32,11 +33,11 @@ def parse_without_pictures(
     """None if the pictures are at hand, and then they are to be read."""
     if not layout.listing.is_pictures:
         own = Findings(findings.accepted)
-        parsed = parse_split(layout, layout.files(layout.split_named(split), own), options, own)
-        if pictures_read(layout, parsed):
+        paths = layout.files(layout.split_named(split), own)
+        if files_under(picture_folder(layout, label_files(paths)[0]), IMAGE_SUFFIXES):
             return None
         findings.items += own.items
-        return _with_sizes(parsed, recorded)
+        return _with_sizes(parse_split(layout, paths, options, findings), recorded)
     try:
         layout.files(layout.split_named(split), Findings())
     except InputError:

@@ -46,8 +46,8 @@ def place_on(
     if in_fractions and not findings.refused and (sizes == 0).any():
         unsized = truth.images.names[image[np.argmax((sizes == 0).any(axis=1))]]
         message = f"The ground truth gives no size for {unsized}, and predictions in fractions of the image need it."
-        remedy = "" if truth.format.has_ids else " Put the pictures in an `images` folder beside the labels' folder."
-        raise refusal("bad-dataset", message + remedy)
+        remedy = " Put the pictures in an `images` folder beside the labels' folder, and give the folder above them."
+        raise refusal("bad-dataset", message if truth.format.has_ids else message + remedy)
 
     shapes = parsed.shapes.in_pixels(sizes)
     found = Detections(

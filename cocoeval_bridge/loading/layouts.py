@@ -26,14 +26,19 @@ MOST_SEARCHES_IN_VAIN = 20
 class Listing(NamedTuple):
     """The kind of file that a split is made of."""
 
+    name: str
     suffixes: frozenset[str]
     line_as_path: str  # how a line of a list file becomes a path
-    is_pictures: bool
+    is_pictures: bool = False  # else label files, which stand for their images
+    # Its pictures lie in `images` beside the labels' folder, perhaps in subfolders, and give the images their names.
+    has_pictures_beside: bool = False
 
 
-PICTURES = Listing(IMAGE_SUFFIXES, "{}", is_pictures=True)
-VOC_FILES = Listing(frozenset({".xml"}), "Annotations/{}.xml", is_pictures=False)
-TEXT_FILES = Listing(frozenset({".txt"}), "{}.txt", is_pictures=False)
+PICTURES = Listing("pictures", IMAGE_SUFFIXES, "{}", is_pictures=True)
+VOC_FILES = Listing("VOC", frozenset({".xml"}), "Annotations/{}.xml")
+PIXEL_FILES = Listing("rows in pixels", frozenset({".txt"}), "{}.txt")
+DOTA_FILES = PIXEL_FILES._replace(name="DOTA", has_pictures_beside=True)
+VISDRONE_FILES = DOTA_FILES._replace(name="VisDrone")
 
 
 @dataclass
@@ -51,7 +56,7 @@ class Layout:
     source: Path  # the file that describes it, or its folder
     folder: Path
     splits: Mapping[str, Sequence[str]]  # folders or list files, as written
-    class_names: Sequence[str] | None  # None: the VOC files themselves say
+    class_names: Sequence[str] | None  # None: the label files themselves say
     root: str = ""  # data.yaml's `path`
     listing: Listing = PICTURES
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -69,7 +74,7 @@ class Layout:
         raise refusal("bad-dataset", f"{self.source.name} has no split {name!r}. Its splits: {known}. Use `--split`.")
 
     def files(self, split: str, findings: Findings) -> list[str]:
-        """The split's images, or for VOC its XML files: absolute, sorted, each once."""
+        """The split's pictures or label files, as `listing` says: absolute, sorted, each once."""
         own = Findings()
         files = self.files_at_hand(split, own)
         own.stop_if_refused()

@@ -11,13 +11,9 @@ import numpy as np
 
 from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.core.file_names import (
-    IMAGE_SUFFIXES,
     absolute,
-    as_unicode,
     base_name,
-    on_disk,
     relative_names,
-    split_suffix,
     without_dots,
 )
 from cocoeval_bridge.core.findings import Findings, listed, refusal
@@ -44,8 +40,10 @@ from cocoeval_bridge.formats.yolo.labels import note_skipped_images, parse_label
 from cocoeval_bridge.formats.yolo.predictions import TextPredictions
 from cocoeval_bridge.loading.label_files import find_labels
 from cocoeval_bridge.loading.label_join import number_images
-from cocoeval_bridge.loading.layouts import PICTURES, TEXT_FILES, VOC_FILES, Layout, Listing
+from cocoeval_bridge.loading.layouts import DOTA_FILES, PIXEL_FILES, VISDRONE_FILES, VOC_FILES, Layout, Listing
+from cocoeval_bridge.loading.pictures import with_pictures
 from cocoeval_bridge.tasks import BOXES, TASKS, task_of
+from cocoeval_bridge.tasks.base import Task
 
 GroundTruth = str | PathLike[str] | dict[str, Any]
 Results = str | PathLike[str] | list[Any] | dict[str, Any] | ModelResults
@@ -96,17 +94,19 @@ def parse_predictions(results: Path | Results, options: Options, findings: Findi
             f"{results} holds no predictions.json and no txt files. Validate with save_json=True, or with "
             "save_txt=True and save_conf=True. For a model that found nothing, give a JSON file that holds [].",
         )
-    by_class, with_corners, task = class_files(paths), dota.class_files(paths), task or BOXES
-    has_corners = bool(with_corners)
-    is_visdrone = visdrone.are_its_files(paths)
-    if not (by_class or has_corners or is_visdrone or name_their_classes(paths)):
-        return TextPredictions(absolute(results), paths, task, findings)
-    if not (task.only_boxes or (task.is_polygon and has_corners)):
-        held = "oriented boxes" if has_corners else "boxes"
-        raise refusal("bad-option", f"{results} holds {held} only, so it cannot be scored with `--task {task.name}`.")
+    return _text_predictions(results, paths, task or BOXES, findings)
+
+
+def _text_predictions(folder: Path, paths: Sequence[str], task: Task, findings: Findings) -> Predictions:
+    by_class, of_dota, is_visdrone = class_files(paths), dota.class_files(paths), visdrone.are_its_files(paths)
+    if not (by_class or of_dota or is_visdrone or name_their_classes(paths)):
+        return TextPredictions(absolute(folder), paths, task, findings)
+    if not (task.only_boxes or (task.is_polygon and of_dota)):
+        held = "oriented boxes" if of_dota else "boxes"
+        raise refusal("bad-option", f"{folder} holds {held} only, so it cannot be scored with `--task {task.name}`.")
     if is_visdrone:
-        return visdrone.VisDroneResults(absolute(results), paths, findings)
-    return WordedPredictions(absolute(results), with_corners or by_class or paths, findings, has_corners)
+        return visdrone.VisDroneResults(absolute(folder), paths, findings)
+    return WordedPredictions(absolute(folder), of_dota or by_class or paths, findings, has_corners=bool(of_dota))
 
 
 def has_splits(ground_truth: Path | GroundTruth) -> bool:
@@ -120,7 +120,17 @@ def parse_whole(ground_truth: Path | GroundTruth, findings: Findings) -> ParsedT
 
 def parse_split(layout: Layout, paths: Sequence[str], options: Options, findings: Findings) -> ParsedTruth:
     """The ground truth for `paths`, which are from `layout.files`."""
-    return _SPLIT_PARSERS[layout.listing](layout, paths, options, findings)
+    if layout.listing.is_pictures:
+        return parse_yolo(layout, paths, options, findings)
+    folder, paths, files = label_files(paths)
+    names, benchmark = layout.class_names or (), BENCHMARKS.get(options["benchmark"] or "")
+    parsers: dict[Listing, Callable[[], ParsedTruth]] = {
+        VOC_FILES: lambda: parse_voc(paths, files, names, findings),
+        PIXEL_FILES: lambda: parse_pixel_labels(paths, files, names, options["gt_box_format"], findings),
+        DOTA_FILES: lambda: dota.parse_labels(paths, files, names, benchmark, findings),
+        VISDRONE_FILES: lambda: visdrone.parse_labels(paths, files, findings),
+    }
+    return with_pictures(parsers[layout.listing](), layout, folder, findings)
 
 
 def _json(given: object, name: str) -> JsonData:
@@ -139,7 +149,7 @@ def parse_yolo(
     point_shape = stated_point_shape(layout.settings, layout.source.name, task)
 
     labels = {image: label for image, label in enumerate(find_labels(paths, names, findings)) if label}
-    home = f"{layout.folder.as_posix()}/"
+    home = f"{layout.folder.as_posix()}/"  # messages name a file from here, or else by the end of its path
     shown = [each[len(home) :] if each.startswith(home) else "/".join(each.split("/")[-3:]) for each in labels.values()]
     rows, image_of_file = read_rows(list(labels.values()), shown, findings), np.array(list(labels), np.int64)
     parsed = parse_labels(rows, image_of_file, images, layout.class_names or (), point_shape, task, findings)
@@ -147,54 +157,8 @@ def parse_yolo(
     return replace(parsed, sigmas=stated_sigmas(layout.settings, task))
 
 
-def _voc_split(layout: Layout, paths: Sequence[str], options: Options, findings: Findings) -> ParsedTruth:
+def label_files(paths: Sequence[str]) -> tuple[Path, list[str], list[str]]:
+    """Of a split's files, less its class list: their folder, their paths, and their names within that folder."""
+    paths = [path for path in paths if base_name(path).lower() not in NAME_FILES]
     folder, files = relative_names(paths)
-    return _with_pictures(parse_voc(paths, files, findings), layout, folder, findings)
-
-
-def _text_split(layout: Layout, paths: Sequence[str], options: Options, findings: Findings) -> ParsedTruth:
-    folder, files = relative_names([path for path in paths if base_name(path).lower() not in NAME_FILES])
-    paths, names = [on_disk(folder, file).as_posix() for file in files], layout.class_names or ()
-    if dota.look_like_labels(paths):
-        chosen = BENCHMARKS.get(options["benchmark"] or "")
-        return _with_pictures_beside(dota.parse_labels(paths, files, names, chosen, findings), folder)
-    if visdrone.are_its_files(paths):
-        return _with_pictures_beside(visdrone.parse_labels(paths, files, findings), folder)
-    parsed = parse_pixel_labels(paths, files, names, options["gt_box_format"], findings)
-    return _with_pictures(parsed, layout, folder, findings)
-
-
-def _with_pictures_beside(parsed: ParsedTruth, labels: Path) -> ParsedTruth:
-    """With the names and sizes of the pictures in an `images` folder beside the labels' folder, if there is one.
-
-    Ultralytics keeps DOTA's own labels in `labels/val_original`, for the pictures in `images/val`.
-    """
-    split = labels.name.removesuffix("_original")
-    folder = first_child(labels.parent, "images") or first_child(labels.parent.parent, f"images/{split}") or labels
-    by_stem = {split_suffix(base_name(path))[0]: path for path in files_under(folder, IMAGE_SUFFIXES)}
-    paths = [by_stem.get(split_suffix(base_name(name))[0], "") for name in parsed.image_names]
-    start = len(absolute(folder).as_posix()) + 1
-    names = [as_unicode(path[start:]) or name for path, name in zip(paths, parsed.image_names, strict=True)]
-    return replace(parsed, image_names=names, image_sizes=image_sizes(paths, names, Findings()), image_folder=folder)
-
-
-def _with_pictures(parsed: ParsedTruth, layout: Layout, labels: Path, findings: Findings) -> ParsedTruth:
-    """For formats that need no pictures. Where they are at hand, their own sizes beat those that the labels state."""
-    folder = first_child(layout.folder, "JPEGImages", "images") or labels
-    by_stem = {split_suffix(path)[0]: path for path in files_under(folder, IMAGE_SUFFIXES)}
-    paths = [
-        by_stem.get(split_suffix(on_disk(absolute(folder), name).as_posix())[0], "") for name in parsed.image_names
-    ]
-    own, stated = image_sizes(paths, parsed.image_names, Findings()), parsed.image_sizes
-    differing = np.flatnonzero(own.all(axis=1) & stated.all(axis=1) & (own != stated).any(axis=1))
-    message = "the picture's size is not the one in its label file. The picture's was used."
-    findings.add_at("image-size", differing, parsed.image_names.__getitem__, message)
-    sizes, class_names = np.where(own > 0, own, stated), layout.class_names or parsed.class_names
-    return replace(parsed, image_sizes=sizes, image_folder=folder, class_names=class_names)
-
-
-_SPLIT_PARSERS: dict[Listing, Callable[..., ParsedTruth]] = {
-    PICTURES: parse_yolo,
-    VOC_FILES: _voc_split,
-    TEXT_FILES: _text_split,
-}
+    return folder, paths, files
