@@ -9,8 +9,8 @@ from devtools import hurtful
 from support import SHAPES_AP, assert_clean, assert_refused, assert_same_arrays, codes, edit, workload
 
 import cocoeval_bridge as cb
+from cocoeval_bridge.formats.coco.categories import COCO91
 from cocoeval_bridge.formats.syntax import json_data as json_text
-from cocoeval_bridge.loading.class_join import COCO91
 
 
 @pytest.fixture(params=["YOLO", "COCO"])

@@ -8,7 +8,7 @@ from devtools import hurtful
 from support import SHAPES_AP, assert_clean, assert_refused, codes, workload
 
 import cocoeval_bridge as cb
-from cocoeval_bridge.loading.class_join import COCO91
+from cocoeval_bridge.formats.coco.categories import COCO91
 from cocoeval_bridge.loading.rule import Choice, choose, lead
 
 WRITERS = {

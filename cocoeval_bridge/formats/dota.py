@@ -93,6 +93,7 @@ def parse_labels(
         image_names=[f"{split_suffix(file)[0]}.png" for file in files],
         image_sizes=np.zeros((len(files), 2), np.int64),
         class_names=class_names or own,
+        takes_predicted_classes=not (class_names or own),
         class_keys=[listed.get(word, word) for word in words],
         shapes=corner_shapes(rows, 0, rows.file, rows.column(CORNER_VALUES).astype(np.int64)),
         fields={"iscrowd": rows.column(CORNER_VALUES + 1)},

@@ -66,6 +66,8 @@ class ParsedTruth:
     class_names: Sequence[str]
     class_frequencies: Sequence[str] = ()  # LVIS only
     class_ids: Sequence[WrittenId] = ()  # if the format has ids
+    # It lists no classes, yet a class with no object counts. So the result files say which there are.
+    takes_predicted_classes: bool = False
     has_root: bool = False  # the category with id 0 is the parent of the others
 
     shapes: WrittenShapes

@@ -1,36 +1,20 @@
-"""Finding each prediction's class."""
-
-from collections.abc import Sequence
-from pathlib import Path
+"""Finding each prediction's class: the rule, applied to the numberings. A stray id is one that a numbering lacks."""
 
 import numpy as np
 
-from cocoeval_bridge.core.findings import Findings, counted, listed, refusal
-from cocoeval_bridge.core.limits import are_few
+from cocoeval_bridge.core.findings import Findings, counted, listed
 from cocoeval_bridge.core.options import Options
 from cocoeval_bridge.core.ragged import Ints
-from cocoeval_bridge.formats.coco.categories import COCO91, UNUSED_BY_COCO
 from cocoeval_bridge.formats.parsed import Predictions
-from cocoeval_bridge.formats.yolo.class_names import read_names
 from cocoeval_bridge.loading.class_order import one_class_doubt, order_doubt
 from cocoeval_bridge.loading.detections import Placed
 from cocoeval_bridge.loading.evidence import Sightings, agreement
+from cocoeval_bridge.loading.numberings import NOT_LABELLED, UNKNOWN, UNUSED, WORDING, numberings
 from cocoeval_bridge.loading.rule import DECISIVE, PROBABLE, Choice, Doubt, Rival, choose, lead
 from cocoeval_bridge.loading.truth import Truth
 
-UNKNOWN, NOT_LABELLED, UNUSED = -1, -2, -3  # in place of a class row
-REMEDIES = (  # for an unknown id, and an unknown name
-    "Check `--category-ids`; for a model with other classes give `--pred-names`.",
-    "Spell it as the labels do, or add it to their class list.",
-)
-WORDING = {
-    "as-written": "the ground truth's own ids",
-    "zero-based": "the class index",
-    "one-based": "the class index plus one",
-    "coco91": "COCO's ids 1 to 90",
-    "after-root": "the class index, not counting the empty first category",
-    "named": "the classes that they name",
-}
+FOR_UNKNOWN_ID = "Check `--category-ids`; for a model with other classes give `--pred-names`."
+FOR_UNKNOWN_NAME = "Spell it as the labels do, or add it to their class list."
 
 
 def join_classes(
@@ -40,27 +24,26 @@ def join_classes(
     """Each detection's class row (negative: leave it out), the map from written ids, and the reading in words."""
     name, found = predictions.name, placed.detections
     used, index, counts = _distinct_ids(found.label)
-    readings = _readings(used, counts, predictions, truth, options, findings)
+    readings = numberings(used, counts, predictions, truth, options, findings)
     best = seen.best_for_each_object(found.scores)
-    said, true = index[best.detection], truth.objects.label[best.object]
-    usual = "after-root" if truth.has_root and predictions.numbering == "zero-based" else predictions.numbering
-    usual = "zero-based" if usual == "after-root" and usual not in readings else usual
+    said, true = index[best.detection], truth.objects.label[best.object]  # for each object that a detection lies on
+    usual: str = predictions.numbering
+    if usual == "zero-based" and truth.has_root and "after-root" in readings:
+        usual = "after-root"
     choice = _numbering(readings, usual if usual in readings else None, said, true, truth, options)
 
-    fitting = sorted((each for each in readings if UNKNOWN not in readings[each]), key=lambda each: each != usual)
     # Another class order can look like another numbering, but then the ids that this one lacks sit on objects too.
+    fitting = sorted((each for each in readings if UNKNOWN not in readings[each]), key=lambda each: each != usual)
     is_open = fitting and not options["category_ids"] and choice.taken != "named"
-    if (
-        is_open
-        and UNKNOWN in readings[choice.taken][said]
-        and order_doubt(name, readings[fitting[0]][said], true, truth)
-    ):
+    has_strays_on_objects = UNKNOWN in readings[choice.taken][said]
+    if is_open and has_strays_on_objects and order_doubt(name, readings[fitting[0]][said], true, truth):
         choice = Choice(fitting[0])
+    is_named = choice.taken == "named"
     labels = readings[choice.taken].copy()
     if options["class_agnostic"] and UNKNOWN in labels and "unknown-class" not in options["accept"]:
         findings.add("category-map", f"{name} has categories that the labels lack. With classes ignored, they count.")
         labels[labels == UNKNOWN] = 0
-    elif choice.taken == "named":
+    elif is_named:
         # Labels that list no classes lack those that have no object. A misspelling sits on a class that none finds.
         misspelt = said[~np.isin(true, labels)]
         labels[(labels == UNKNOWN) & ~np.isin(np.arange(len(labels)), misspelt)] = NOT_LABELLED
@@ -68,25 +51,22 @@ def join_classes(
     if one_class := one_class_doubt(name, labels, seen, truth):
         doubts.append(one_class)
     else:
-        doubts += filter(
-            None, [_numbering_doubt(name, choice, used, readings), order_doubt(name, labels[said], true, truth)]
-        )
+        possible = _numbering_doubt(name, choice, used, readings), order_doubt(name, labels[said], true, truth)
+        doubts += [doubt for doubt in possible if doubt]
 
-    shown = np.array(
-        [predictions.category_names.get(key, key) for key in used.tolist()] if choice.taken == "named" else used
-    )
+    shown = np.array([predictions.category_names.get(key, key) for key in used.tolist()] if is_named else used)
     findings.add_at(
         "unknown-class",
         np.flatnonzero((labels == UNKNOWN)[index]) if UNKNOWN in labels else index[:0],
         placed.place,
         f"read as {WORDING[choice.taken]}, category {listed(shown[labels == UNKNOWN])} is none of the labels' "
-        f"{counted(len(truth.classes), 'class')}. {REMEDIES[choice.taken == 'named']} "
+        f"{counted(len(truth.classes), 'class')}. {FOR_UNKNOWN_NAME if is_named else FOR_UNKNOWN_ID} "
         "With `--class-agnostic`, classes do not matter.",
     )
     if UNUSED in labels:
         message = f"COCO does not use category {listed(used[labels == UNUSED])}; those detections were left out."
         findings.add("extra-model-classes", f"{name}: {message}")
-    if NOT_LABELLED in labels and choice.taken == "named":
+    if NOT_LABELLED in labels and is_named:
         message = f"the labels have no {listed(shown[labels == NOT_LABELLED])}; those detections were left out."
         findings.add("extra-model-classes", f"{name}: {message}")
     is_repair = usual in readings and not np.array_equal(readings[choice.taken], readings[usual])
@@ -131,12 +111,12 @@ def _numbering_doubt(name: str, choice: Choice[str], used: Ints, readings: dict[
     if not (rival := choice.rival):
         return None
     has_strays = UNKNOWN in readings[rival]
-    follow = f"`--category-ids {rival}`" + " with `--accept unknown-class`" * has_strays
+    follow = f"`--category-ids {rival}`" + (" with `--accept unknown-class`" if has_strays else "")
     return Doubt(
         "ambiguous-category-map",
         f"{name}: its category ids ({listed(used)}) could be {WORDING[rival]} or {WORDING[choice.taken]}.",
         f"as {choice.taken}",
-        Rival(f"as {rival}", {"category_ids": rival, "accept": ["unknown-class"] * has_strays}),
+        Rival(f"as {rival}", {"category_ids": rival, "accept": ["unknown-class"] if has_strays else []}),
         f"Say `--category-ids {choice.taken}`, or {follow}.",
         choice.has_default,
     )
@@ -152,90 +132,8 @@ def _is_suspect(labels: Ints, name: str, truth: Truth) -> bool:
 
 
 def _distinct_ids(ids: Ints) -> tuple[Ints, Ints, Ints]:
+    """The distinct ids, rising; each id's place among them; and how often each occurs."""
     if len(ids) and ids.min() >= 0 and ids.max() < 1_000_000:  # counting beats sorting
         present = (counts := np.bincount(ids)) > 0
         return np.flatnonzero(present), (np.cumsum(present) - 1).take(ids), counts[present]
     return np.unique(ids, return_inverse=True, return_counts=True)
-
-
-def _readings(
-    used: Ints, counts: Ints, predictions: Predictions, truth: Truth, options: Options, findings: Findings
-) -> dict[str, Ints]:
-    """For each way of reading the used ids, of which there are `counts`, the class rows that they would mean."""
-    classes, first = truth.classes, int(truth.has_root)
-
-    def by_name(names: Sequence[str]) -> list[int]:
-        return [row + first if row >= 0 else row for row in _by_name(names, classes.names[first:])]
-
-    targets: Sequence[int] = range(len(classes))
-    maps: dict[str, dict[int, int]] = {}
-    if options["pred_names"]:
-        names = read_names(Path(options["pred_names"]))
-        has_root_too = first and list(names) == list(classes.names)
-        targets = targets if has_root_too else by_name(names)
-        _note_extra_classes(targets, classes.names, first, Path(options["pred_names"]).name, findings)
-    elif truth.format.has_ids:
-        maps["as-written"] = {key: row for row, key in enumerate(classes.ids)}
-    maps |= {"zero-based": dict(enumerate(targets)), "one-based": dict(enumerate(targets, 1))}
-    if "as-written" in maps and len(classes) > 1 and not (truth.objects.label == 0).any():
-        maps["after-root"] = dict(enumerate(targets[1:]))
-    if "as-written" in maps and list(classes.ids) == COCO91:
-        maps["as-written"] = maps["as-written"] | dict.fromkeys(UNUSED_BY_COCO, UNUSED)
-    # Ultralytics writes COCO's ids for any data set whose paths look like COCO's, however few its classes.
-    may_be_coco91 = options["category_ids"] == "coco91" or used.max(initial=0) > len(targets)
-    if options["category_ids"] == "coco91" and "as-written" in maps and set(classes.ids) <= set(COCO91):
-        maps["coco91"] = maps["as-written"]
-    elif len(targets) == len(COCO91) or (len(targets) < len(COCO91) and may_be_coco91):
-        maps["coco91"] = dict(zip(COCO91, targets, strict=False)) | dict.fromkeys(UNUSED_BY_COCO, UNUSED)
-    if options["category_ids"] and options["category_ids"] not in maps:
-        raise refusal(
-            "bad-option", f"`--category-ids {options['category_ids']}` does not apply here. Use {' or '.join(maps)}."
-        )
-    if predictions.numbering == "named" and (options["category_ids"] or options["pred_names"]):
-        raise refusal(
-            "bad-option", f"{predictions.name} names its classes. Leave out `--category-ids` and `--pred-names`."
-        )
-    own = dict(zip(predictions.category_names, by_name(list(predictions.category_names.values())), strict=True))
-    is_named = own and all(own.get(key, UNKNOWN) >= 0 for key in used.tolist())
-    if (is_named and not options["pred_names"]) or predictions.numbering == "named":
-        maps = {"named": own, **maps}
-    readings = {
-        name: np.array([rows.get(key, UNKNOWN) for key in used.tolist()], np.int64) for name, rows in maps.items()
-    }
-    for labels in readings.values():
-        if not are_few(counts[labels == UNUSED].sum(), counts.sum()):  # a head with 91 outputs hardly ever uses them
-            labels[labels == UNUSED] = UNKNOWN
-        if first and not are_few(counts[labels == 0].sum(), counts.sum()) and not options["category_ids"]:
-            labels[labels == 0] = UNKNOWN  # nor has any model learnt the root
-    return readings
-
-
-def folded(name: str) -> str:
-    """A class's name without what tools spell differently."""
-    return name.casefold().replace("_", " ").replace("-", " ").strip()
-
-
-def _by_name(model_names: Sequence[str], label_names: Sequence[str]) -> list[int]:
-    """The labels' row for each of the model's classes."""
-    if list(model_names) == list(label_names):
-        return list(range(len(label_names)))
-
-    rows: dict[str, list[int]] = {}
-    for row, name in enumerate(label_names):
-        for key in {name, folded(name)}:
-            rows.setdefault(key, []).append(row)
-    found = [rows.get(name) or rows.get(folded(name), []) for name in model_names]
-    # A name that the labels lack is harmless only if it cannot be another spelling of one that they have.
-    all_covered = len({fits[0] for fits in found if len(fits) == 1}) == len(label_names)
-    return [fits[0] if len(fits) == 1 else NOT_LABELLED if all_covered else UNKNOWN for fits in found]
-
-
-def _note_extra_classes(
-    targets: Sequence[int], label_names: Sequence[str], first: int, file: str, findings: Findings
-) -> None:
-    if extra := sum(row == NOT_LABELLED for row in targets):
-        message = f"the labels lack {extra:,} of the model's classes, whose detections cannot count and were left out."
-        findings.add("extra-model-classes", f"{file}: {message}")
-    elif UNKNOWN in targets:
-        unmatched = [name for row, name in enumerate(label_names) if row >= first and row not in set(targets)]
-        findings.add("unknown-class", f"{file} has no class named {listed(unmatched)}, but others. Spell them alike.")

@@ -4,20 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from os import PathLike
-from pathlib import Path
+from itertools import takewhile
 
 import numpy as np
 
 from cocoeval_bridge.core.file_names import base_name, without_image_suffix
-from cocoeval_bridge.core.findings import Findings, counted, listed, refusal
-from cocoeval_bridge.core.options import AnyPath, ImageIds
+from cocoeval_bridge.core.findings import Findings, counted, listed
+from cocoeval_bridge.core.options import ImageIds
 from cocoeval_bridge.core.ragged import Floats, Ints
-from cocoeval_bridge.core.run import Images
 from cocoeval_bridge.core.written import WrittenId, plain_id
 from cocoeval_bridge.formats.dota import PATCH_NAME
 from cocoeval_bridge.formats.parsed import ImageKey, Predictions
-from cocoeval_bridge.formats.syntax.text import read_lines
 from cocoeval_bridge.loading.rule import Choice, Doubt, Rival, choose
 from cocoeval_bridge.loading.truth import Truth
 
@@ -39,6 +36,7 @@ class NameIndex:
         return _grouped(name.replace("/", "_") for name in self.bare)
 
     def find(self, written: WrittenId) -> list[int]:
+        """The images that fit best: one, unless the name is unknown or ambiguous."""
         if not isinstance(written, str):
             return self.by_stem.get(plain_id(written), [])
         name = written.replace("\\", "/")
@@ -46,7 +44,7 @@ class NameIndex:
         rows = self.by_stem.get(_stem_key(base_name(name))) or self.by_stem.get(_stem_key(base_name(bare)))
         if not rows:
             return self.by_joined_path.get(bare, [])
-        if len(rows) > 1:
+        if len(rows) > 1:  # the folders decide, and then the suffix
             likeness = [
                 max(_shared_tail(self.names[row], name), _shared_tail(self.bare[row], bare) - 0.5) for row in rows
             ]
@@ -70,11 +68,9 @@ def _grouped(keys: Iterable[object]) -> dict[object, list[int]]:
 
 
 def _shared_tail(first: str, second: str) -> int:
-    parts = zip(reversed(first.split("/")), reversed(second.split("/")), strict=False)
-    return next(
-        (depth for depth, (one, other) in enumerate(parts) if one != other),
-        min(first.count("/"), second.count("/")) + 1,
-    )
+    """How many parts two paths have in common, from the file name up."""
+    pairs = zip(reversed(first.split("/")), reversed(second.split("/")), strict=False)
+    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
 def fits_by_id(ids: Sequence[WrittenId], written: Iterable[WrittenId | None]) -> Fits:
@@ -85,6 +81,8 @@ def fits_by_id(ids: Sequence[WrittenId], written: Iterable[WrittenId | None]) ->
 
 @dataclass(frozen=True)
 class Join:
+    """One way to find the images that the predictions name."""
+
     way: ImageIds
     keys: Sequence[ImageKey]  # as this way takes them
     fits: Fits
@@ -115,13 +113,12 @@ class Joins:
     def rows_to_weigh(self, way: ImageIds) -> Ints:
         """Boxes overlap by chance, so a way must not win just by finding more images: the rest get arbitrary ones."""
         rows = self.ways[way].rows
-        return (
-            rows
-            if len(self.ways) == 1
-            else np.where(rows >= 0, rows, np.arange(len(rows))[::-1] % len(self.truth.images))
-        )
+        if len(self.ways) == 1:
+            return rows
+        return np.where(rows >= 0, rows, np.arange(len(rows))[::-1] % len(self.truth.images))
 
     def settled(self, evidence: Mapping[ImageIds, Floats], findings: Findings, doubts: list[Doubt]) -> Join:
+        """The default is the way that finds more images."""
         # Ids that we gave to YOLO images mean nothing to another program, so only the boxes can speak for them.
         found = {way: sum(map(bool, join.fits)) for way, join in self.ways.items()}
         leading: list[ImageIds] = [way for way in found if found[way] == max(found.values())]
@@ -164,24 +161,6 @@ class Joins:
             )
             in_order = shared[np.argsort(rows[shared], kind="stable")]
             findings.add_at("ambiguous-image", in_order, self.predictions.key_files.__getitem__, message)
-
-
-def listed_images(subset: AnyPath | Sequence[str], images: Images, has_own_ids: bool) -> Ints:
-    """The images that `--subset` lists, by name or, in COCO ground truth, by id."""
-    name, lines = (
-        (Path(subset).name, read_lines(Path(subset))) if isinstance(subset, str | PathLike) else ("list", subset)
-    )
-    index = NameIndex(images.names)
-    fits = [index.find(line) for line in lines]
-    if has_own_ids and all(by_id := fits_by_id(images.ids, lines)):
-        if all(fits) and sorted(fits) != sorted(by_id):
-            message = "could list image ids or stems. List file names with their suffix."
-            raise refusal("ambiguous-image", f"The `--subset` {name} {message}")
-        fits = by_id
-    if not lines or (unclear := [line for line, rows in zip(lines, fits, strict=True) if len(rows) != 1]):
-        what = f"{listed(unclear)} is not exactly one image of the ground truth" if lines else "it lists no image"
-        raise refusal("bad-option", f"`--subset` {name}: {what}. List one file name, stem or id a line.")
-    return np.unique([rows[0] for rows in fits])
 
 
 def _join(way: ImageIds, keys: Sequence[ImageKey], fits: Fits) -> Join:

@@ -12,23 +12,23 @@ from cocoeval_bridge.benchmarks import BENCHMARKS, adopted, benchmark_for
 from cocoeval_bridge.core.file_names import absolute
 from cocoeval_bridge.core.findings import Findings, InputError, by_weight, counted
 from cocoeval_bridge.core.options import PREDICTION_OPTIONS, Converting, Loading, Options, part
-from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Detections, Images, Run, Source
+from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Images, Run, Source
 from cocoeval_bridge.formats.parsed import ParsedTruth, Predictions
 from cocoeval_bridge.formats.pixel_rows import PIXEL_ROWS
 from cocoeval_bridge.formats.visdrone import VisDroneResults
 from cocoeval_bridge.loading.absent_pictures import WITHOUT_PICTURES, parse_without_pictures, pictures_read
 from cocoeval_bridge.loading.class_choice import with_chosen_classes
-from cocoeval_bridge.loading.class_join import folded, join_classes
+from cocoeval_bridge.loading.class_join import join_classes
 from cocoeval_bridge.loading.data_sets import open_layout
 from cocoeval_bridge.loading.detections import Placed, place_on
 from cocoeval_bridge.loading.evidence import confident, sightings
-from cocoeval_bridge.loading.image_join import listed_images
 from cocoeval_bridge.loading.layouts import WorkingFolder
 from cocoeval_bridge.loading.leakage import check_leakage
 from cocoeval_bridge.loading.lvis_files import lvis_truth
 from cocoeval_bridge.loading.network_frames import check_keypoints_frame
 from cocoeval_bridge.loading.notes import check_overlap, check_run
-from cocoeval_bridge.loading.rule import Doubt
+from cocoeval_bridge.loading.numberings import folded
+from cocoeval_bridge.loading.rule import Alteration, Doubt
 from cocoeval_bridge.loading.sources import (
     GroundTruth,
     Results,
@@ -41,8 +41,16 @@ from cocoeval_bridge.loading.sources import (
 )
 from cocoeval_bridge.loading.splits import choose_split
 from cocoeval_bridge.loading.spoiled import check_not_spoiled
+from cocoeval_bridge.loading.subset import listed_images
+from cocoeval_bridge.loading.task_choice import (
+    check_labels_have_task,
+    task_by_benchmark,
+    task_by_format,
+    task_by_shapes,
+)
 from cocoeval_bridge.loading.truth import Truth, checked_truth
-from cocoeval_bridge.tasks import BOXES, ORIENTED, TASKS, task_of
+from cocoeval_bridge.tasks import BOXES, TASKS, task_of
+from cocoeval_bridge.tasks.base import Task
 
 ABOUT_CLASSES = ("ambiguous-category-map", "category-map", "class-order", "one-class-run")
 SAMPLE = 20_000  # detections that the classes are judged by
@@ -64,21 +72,18 @@ class Loader:
         self.doubts: list[Doubt] = []
         self.remarks: list[str] = []
         self.predictions_name = ""
-        self.is_task_found = False  # the files settled it, not the user
+        self.is_task_from_files = False  # the files settled it, not an option
         self.files: Mapping[str, str] = {}  # as `Placed.files`
         self.unused: dict[str, str] = {}  # options that this run has no use for, each with why
-        if (
-            options["benchmark"]
-            and not options["task"]
-            and not BENCHMARKS[options["benchmark"]].rules.scores(BOXES.name)
-        ):
-            self.options, self.task = options | {"task": "obb"}, ORIENTED
+        if task := task_by_benchmark(options):
+            self._take_task(task)
 
     def load(self, ground_truth: GroundTruth, results: Results | None, scorer: Scorer) -> Run:
         """Read, join and check. Raises InputError, with every fault that was seen, if no number can be trusted."""
         run = self._read(ground_truth, results)
 
         def under(doubt: Doubt) -> Run | None:
+            """The run as the doubt's rival reads it."""
             accepted = (*self.options["accept"], *doubt.rival.options.get("accept", ()))
             options = cast(Options, {**self.options, **doubt.rival.options, "accept": accepted})
             loader = Loader(options, self.working_folder.path, self.recorded)
@@ -120,7 +125,7 @@ class Loader:
                 each = replace(each, benchmark=DEFAULT_BENCHMARK)
             return scorer(each)
 
-        standing = []
+        standing = []  # (the rival's AP, code, message)
         for doubt in self.doubts:
             own, rival = average_precision(run, doubt), average_precision(under(doubt), doubt)
             if run and rival is None and doubt.has_default and "split" not in doubt.rival.options:
@@ -133,10 +138,7 @@ class Loader:
                 break
 
     def _read(
-        self,
-        ground_truth: GroundTruth,
-        results: Results | None,
-        altered: Callable[[Detections], Detections] | None = None,
+        self, ground_truth: GroundTruth, results: Results | None, altered: Alteration | None = None
     ) -> Run | None:
         """The run under the readings that the rule takes, doubted or not; None if a fault was found."""
         findings = self.findings
@@ -151,8 +153,10 @@ class Loader:
             if predictions is None:  # the ground truth was still checked
                 return None
             placed = place_on(truth, predictions, self.task, self.options, findings, self.doubts)
-            if self._turns_out_oriented(truth, placed):
-                self._start_over_as_oriented()
+            if task := task_by_shapes(self.options, truth, placed):  # then all is read again, as that task has it
+                self._take_task(task)
+                self.is_task_from_files = True
+                findings.items, self.doubts, self.remarks = [], [], []
                 return self._read(ground_truth, results, altered)
             self.files = placed.files
             source = Source(
@@ -172,35 +176,27 @@ class Loader:
 
     def _predictions(self, results: Path | Results | None) -> Predictions:
         predictions = parse_predictions([] if results is None else results, self.options, self.findings)
-        if predictions.only_oriented and not self.options["task"]:
-            self._take_as_oriented()
+        if task := task_by_format(self.options, predictions):
+            self._take_task(task)
+            self.is_task_from_files = True
         if results is not None and not len(predictions) and not self.findings.refused:
             self.findings.add("empty-results", f"{predictions.name} holds no detection, so every AP is 0.")
         self.predictions_name = predictions.name
         return predictions
 
-    def _turns_out_oriented(self, truth: Truth, placed: Placed) -> bool:
-        """Rows of four corners are also polygons, so only their shapes in pixels tell what they are."""
-        may_be = not len(placed.detections) or placed.have_four_corners
-        is_oriented = placed.are_turned_rectangles or (may_be and truth.only_oriented)
-        return is_oriented and not self.options["task"] and "oriented-boxes" not in self.options["accept"]
-
-    def _take_as_oriented(self) -> None:
-        self.options, self.task, self.is_task_found = self.options | {"task": "obb"}, ORIENTED, True
-
-    def _start_over_as_oriented(self) -> None:
-        self._take_as_oriented()
-        self.findings.items, self.doubts, self.remarks = [], [], []
+    def _take_task(self, task: Task) -> None:
+        self.options, self.task = cast(Options, {**self.options, "task": task.name}), task
 
     def _truth(self, ground_truth: Path | GroundTruth, predictions: Predictions | None) -> tuple[Truth, str | None]:
         task, options, findings = self.task, self.options, self.findings
-        if not (isinstance(ground_truth, Path) and has_splits(ground_truth)):
+        if not (isinstance(ground_truth, Path) and has_splits(ground_truth)):  # COCO JSON
             return checked_truth(parse_whole(ground_truth, findings), task, options, findings), None
         layout = open_layout(ground_truth, self.working_folder)
         may_be_lvis = not options["benchmark"] or BENCHMARKS[options["benchmark"]].needs_image_checks
         if may_be_lvis and (lvis := lvis_truth(layout, options["split"], predictions, findings)):
-            self.remarks.append(f"The ground truth is LVIS' own {lvis[0].name}, not the YOLO labels.")
-            return checked_truth(lvis[0], task, options, findings), lvis[1]
+            annotations, split = lvis
+            self.remarks.append(f"The ground truth is LVIS' own {annotations.name}, not the YOLO labels.")
+            return checked_truth(annotations, task, options, findings), split
         split, files = options["split"] or "", list[str]()
         if self.recorded and (parsed := parse_without_pictures(layout, split, self.recorded, options, findings)):
             self.pictures = self.recorded
@@ -217,9 +213,8 @@ class Loader:
         return truth, split
 
     def _assemble(
-        self, truth: Truth, placed: Placed, predictions: Predictions, source: Source,
-        altered: Callable[[Detections], Detections] | None,
-    ) -> Run:  # fmt: skip
+        self, truth: Truth, placed: Placed, predictions: Predictions, source: Source, altered: Alteration | None
+    ) -> Run:
         task, options, findings, found = self.task, self.options, self.findings, placed.detections
         seen = sightings(truth.objects, found, confident(found.scores, found.image, truth.objects, SAMPLE))
         if not findings.refused and not self.doubts:
@@ -229,9 +224,8 @@ class Loader:
         label, category_map, wording = join_classes(predictions, placed, truth, seen, options, findings, self.doubts)
         sigmas, methods = task.sigmas(truth.sigmas, truth.point_count, truth.format.has_areas, options, findings)
         benchmark = benchmark_for(options["benchmark"], truth.benchmark, task)
-        if self.is_task_found and any(each.code == "box-as-corners" for each in findings.items):
-            remedy = "`--task bbox` scores the upright boxes around them; `--task obb` takes the labels as they are."
-            findings.add("oriented-boxes", f"{predictions.name} holds oriented boxes, and the labels do not. {remedy}")
+        if self.is_task_from_files:
+            check_labels_have_task(predictions.name, findings)
         findings.stop_if_refused()
 
         detections = replace(found, label=label)
@@ -248,8 +242,10 @@ class Loader:
         if kept is not None:
             methods = [*methods, f"The subset has {len(kept):,} of the {counted(len(truth.images), 'image')}."]
         source = replace(source, remarks=tuple(remarks), methods=tuple(methods), category_map=category_map)
-        run = Run(task.name, truth.images, truth.classes, truth.objects, detections, sigmas, source, (), benchmark.name)
-        run = replace(run, other_sigmas=task.other_sigmas(truth.sigmas, truth.point_shape, options))
+        run = Run(
+            task.name, truth.images, truth.classes, truth.objects, detections, sigmas, source,
+            benchmark=benchmark.name, other_sigmas=task.other_sigmas(truth.sigmas, truth.point_shape, options),
+        )  # fmt: skip
         return run if kept is None else run.on_images(kept)
 
     def _note_unused(self, truth: Truth, split: str | None, predictions: Predictions | None) -> None:
@@ -268,10 +264,9 @@ class Loader:
 
 
 def _with_predicted_classes(parsed: ParsedTruth, predictions: Predictions | None) -> ParsedTruth:
-    """DOTA's labels list no classes, yet a class with no object counts. So its result files say which there are."""
-    if predictions is None or parsed.class_names or not parsed.format.only_oriented:
+    """With the classes that the results name, besides those of its objects. The labels' spelling wins."""
+    if predictions is None or not parsed.takes_predicted_classes:
         return parsed
-    names = {
-        folded(str(name)): str(name) for name in (*predictions.category_names.values(), *(parsed.class_keys or ()))
-    }
-    return replace(parsed, class_names=sorted({*names.values(), *map(str, parsed.class_keys or ())}))
+    labelled = list(map(str, parsed.class_keys or ()))
+    spelling = {folded(str(name)): str(name) for name in (*predictions.category_names.values(), *labelled)}
+    return replace(parsed, class_names=sorted({*spelling.values(), *labelled}))

@@ -16,7 +16,8 @@ from cocoeval_bridge.core.ragged import Floats
 from cocoeval_bridge.core.run import Detections
 
 Name = TypeVar("Name")
-PROBABLE, DECISIVE = 1.5, 3.0
+Alteration = Callable[[Detections], Detections]
+PROBABLE, DECISIVE = 1.5, 3.0  # leads: one puts a default in doubt, the other overturns it
 
 
 def lead(differences: Floats) -> float:
@@ -37,7 +38,7 @@ def probable(count: int, rivals: int = 1) -> float:
 class Choice(Generic[Name]):
     taken: Name
     rival: Name | None = None  # if there is one, `taken` is in doubt
-    has_default: bool = True
+    has_default: bool = True  # else `taken` only came out best, and a rival that scores otherwise at all matters
 
 
 def choose(evidence: Mapping[Name, Floats], default: Name | None, never_taken: Collection[Name] = ()) -> Choice[Name]:
@@ -66,7 +67,7 @@ class Rival(NamedTuple):
 
     words: str
     options: Mapping[str, Any] = {}
-    altered: Callable[[Detections], Detections] | None = None  # for a reading that no option names
+    altered: Alteration | None = None  # for a reading that no option names
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class Doubt:
     taken: str  # the reading that the run has, in words
     rival: Rival
     remedy: str
-    has_default: bool = True
+    has_default: bool = True  # as `Choice.has_default`
     on_boxes: bool = field(default=False, kw_only=True)  # the rival moves the boxes alone, so box AP is compared
 
     def matters(self, own_ap: float, rival_ap: float) -> bool:

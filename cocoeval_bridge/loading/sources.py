@@ -109,9 +109,9 @@ def _text_predictions(folder: Path, paths: Sequence[str], task: Task, findings: 
     return WordedPredictions(absolute(folder), of_dota or by_class or paths, findings, has_corners=bool(of_dota))
 
 
-def has_splits(ground_truth: Path | GroundTruth) -> bool:
-    """It is a data set with a `Layout`, not one file or value that holds everything."""
-    return isinstance(ground_truth, Path) and ground_truth.suffix.lower() != ".json"
+def has_splits(ground_truth: Path) -> bool:
+    """It is a data set with a `Layout`, not one file that holds everything."""
+    return ground_truth.suffix.lower() != ".json"
 
 
 def parse_whole(ground_truth: Path | GroundTruth, findings: Findings) -> ParsedTruth:
