@@ -72,6 +72,7 @@ class Convention:
     saved_file_causes: tuple[str, ...] = ()  # and why
 
     def scores(self, task: str) -> bool:
+        """Whether the tool has rules for the task of this name."""
         return not self.tasks or task in self.tasks
 
     def on_grid(self, grid: Grid) -> Grid:
@@ -81,7 +82,7 @@ class Convention:
 
     @property
     def caps_across_groups(self) -> bool:
-        """Its grid's caps are not on each image and class alone."""
+        """Its grid's caps span an image's classes or a class's images, so each cap needs a matching of its own."""
         return self.cap not in ("class", "image", "none")
 
     def cap_words(self, grid: Grid) -> str:

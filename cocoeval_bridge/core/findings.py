@@ -69,7 +69,7 @@ PLACES_SHOWN = 8
 # A message names an option as on the command line, between backticks, which lets `with_keywords` find it.
 QUOTED_FLAG = re.compile(r"`--(no-)?([a-z0-9-]+)(?: ([^`]+))?`")
 KEYWORDS = {"gt": "ground_truth", "pred": "predictions", "from": "source"}  # where it is not simply the flag's name
-SWITCHES = ("class-agnostic", "ap50", "percent", "numpy")
+SWITCHES = ("class-agnostic", "ap50", "percent", "numpy")  # flags that take no value
 # torch, the threading module and the system's loader have no exception of their own for it, only these words.
 OUT_OF_MEMORY = re.compile(
     "out of memory|allocate memory|not enough memory|bad_alloc|start new thread|failed to map", re.I
@@ -108,7 +108,9 @@ def with_keywords(message: str) -> str:
         name = KEYWORDS.get(flag, flag.replace("-", "_"))
         if negated or flag in SWITCHES:
             return f"`{name}={not negated}`"
-        return f"`{name}`" if value is None else f"`{name}={value}`" if value.isdigit() else f'`{name}="{value}"`'
+        if value is None:
+            return f"`{name}`"
+        return f"`{name}={value}`" if value.isdigit() else f'`{name}="{value}"`'
 
     return QUOTED_FLAG.sub(keyword, message)
 
@@ -150,7 +152,8 @@ def listed(items: Iterable[object], total: int | None = None, shown: int = PLACE
 
 def counted(count: int, noun: str) -> str:
     """'1 image', '2,000 images'."""
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('ss', 'x', 'tch')) else 's'}"
+    plural = noun + ("es" if noun.endswith(("ss", "x", "tch")) else "s")
+    return f"{count:,} {noun if count == 1 else plural}"
 
 
 class Findings:

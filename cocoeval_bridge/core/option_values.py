@@ -44,7 +44,7 @@ def claims_in(value: Any) -> tuple[tuple[str, str], ...]:
     A bound keeps its sign before the number, as ("AP", ">=37").
     """
     if isinstance(value, str):
-        value = [re.split("(?=[<>])" if re.search("[<>]", item) else "=", item) for item in value.split(",")]
+        value = map(_split_claim, value.split(","))
     pairs = value.items() if isinstance(value, Mapping) else value
     claims = tuple((str(name).strip(), str(claim).strip()) for name, claim in pairs)
     for _, claim in claims:
@@ -52,8 +52,13 @@ def claims_in(value: Any) -> tuple[tuple[str, str], ...]:
     return claims
 
 
+def _split_claim(text: str) -> list[str]:
+    """At the "=", or before the sign of a bound."""
+    return re.split("(?=[<>])", text) if "<" in text or ">" in text else text.split("=")
+
+
 def split_bound(claim: str) -> tuple[str, str]:
-    """ ">=37" as its sign and its number; a plain number has the sign "="."""
+    """A claim such as ">=37" as its sign and its number. A plain number has the sign "="."""
     sign = next((each for each in (">=", "<=", ">", "<") if claim.startswith(each)), "")
     return sign or "=", claim[len(sign) :].strip()
 

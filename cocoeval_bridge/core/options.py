@@ -246,6 +246,7 @@ class Checking(Scoring, Reference, Function, Gating, total=False):
     ]
 
 
+# What each call takes, named for what it does. A `TabulatedSet` is one data set of a paper's table.
 # fmt: off
 class Loading(Reading, Shared): ...
 class Converting(Reading, Official): ...
@@ -294,7 +295,8 @@ def changed(options: Mapping[str, Any], names: Iterable[str]) -> list[str]:
 
 def flag_of(name: str, option: Option) -> str:
     """An option as the command line spells it: `max_dets` is --max-dets, and `cache` is --no-cache."""
-    return f"--{'no-' * (option.default is True)}{name.replace('_', '-')}"
+    prefix = "--no-" if option.default is True else "--"
+    return prefix + name.replace("_", "-")
 
 
 def refuse_ignored(options: Mapping[str, Any], reasons: Mapping[str, str]) -> None:

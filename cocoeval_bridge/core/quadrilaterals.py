@@ -42,7 +42,8 @@ def are_crossed(corners: Any) -> Any:
     """Whether two opposite sides cross, like a bow tie. Then two corners turn left and two right."""
     sides = [corners[:, (each + 1) % 4] - corners[:, each] for each in range(4)]
     turns = [_cross(sides[each - 1], sides[each]) for each in range(4)]
-    return (sum((turn > 0) * 1 for turn in turns) == 2) & (sum((turn < 0) * 1 for turn in turns) == 2)
+    left, right = sum((turn > 0) * 1 for turn in turns), sum((turn < 0) * 1 for turn in turns)
+    return (left == 2) & (right == 2)
 
 
 def _cross(first: Array, second: Array) -> Array:

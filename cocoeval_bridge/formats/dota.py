@@ -10,11 +10,12 @@ from cocoeval_bridge.benchmarks.dota import Dota, DotaCountingDifficult
 from cocoeval_bridge.core.file_names import base_name, split_suffix
 from cocoeval_bridge.core.findings import Findings
 from cocoeval_bridge.core.quadrilaterals import CORNER_VALUES
+from cocoeval_bridge.core.ragged import Ints
 from cocoeval_bridge.core.run import LabelFormat
 from cocoeval_bridge.core.written import Polygons, WrittenShapes
 from cocoeval_bridge.formats.parsed import ParsedTruth
 from cocoeval_bridge.formats.syntax.json_data import Distinct
-from cocoeval_bridge.formats.syntax.rows import NUMBERS, Rows, read_rows
+from cocoeval_bridge.formats.syntax.rows import CORRUPT, NUMBERS, Rows, read_rows
 from cocoeval_bridge.formats.syntax.text import first_lines
 from cocoeval_bridge.tasks import ORIENTED
 
@@ -58,7 +59,8 @@ def class_files(paths: Sequence[str]) -> list[str]:
     in_pixels = [row for row in rows if max(map(float, row[2:])) > 3 and len(row[0].split()) == 1]
     if named:
         return named if in_pixels or (not lines and len(named) == len(paths)) else []
-    return list(paths) if sum(0 <= float(row[1]) <= 1 for row in in_pixels) > max(len(rows), 1) / 2 else []
+    scored = sum(0 <= float(row[1]) <= 1 for row in in_pixels)
+    return list(paths) if scored > max(len(rows), 1) / 2 else []
 
 
 def parse_labels(
@@ -69,19 +71,22 @@ def parse_labels(
     words = Distinct()
 
     def as_numbers(line: str) -> str:
+        """The corners, the class's place in `words`, and the flag."""
+        if _is_header(line):
+            return ""
         values = re.sub(r"\sdifficult\s*$", " 1", line, flags=re.IGNORECASE).split()
-        if _is_header(line) or len(values) <= CORNER_VALUES:
-            return "" if _is_header(line) else "?"
+        if len(values) <= CORNER_VALUES:
+            return CORRUPT
         has_flag = len(values) > CORNER_VALUES + 1 and NUMBERS.fullmatch(values[-1])
         name, flag = (values[CORNER_VALUES:-1], values[-1]) if has_flag else (values[CORNER_VALUES:], "0")
         if len(name) > 1 and any(map(NUMBERS.fullmatch, name)):  # a number too many, and no name with spaces
-            return "?"
+            return CORRUPT
         return f"{' '.join(values[:CORNER_VALUES])} {words[_as_dota_spells(' '.join(name))]} {flag}"
 
     rows = read_rows(paths, files, findings, as_numbers, LABEL_FORM)
-    own = _dota_classes(list(words), (chosen if isinstance(chosen, Dota) else Dota).class_counts)
-    listed = {_as_dota_spells(name): name for name in class_names}
-    is_later = len(own) in DotaCountingDifficult.class_counts
+    of_version = _dota_classes(list(words), (chosen if isinstance(chosen, Dota) else Dota).class_counts)
+    users_spelling = {_as_dota_spells(name): name for name in class_names}
+    is_later = len(of_version) in DotaCountingDifficult.class_counts
     later = (
         "The labels have a class that DOTA 1.0 lacks, so version 1.5's rules apply; --benchmark dota says otherwise."
     )
@@ -92,16 +97,16 @@ def parse_labels(
         remarks=[later] if is_later and not chosen else [],
         image_names=[f"{split_suffix(file)[0]}.png" for file in files],
         image_sizes=np.zeros((len(files), 2), np.int64),
-        class_names=class_names or own,
-        takes_predicted_classes=not (class_names or own),
-        class_keys=[listed.get(word, word) for word in words],
+        class_names=class_names or of_version,
+        takes_predicted_classes=not (class_names or of_version),
+        class_keys=[users_spelling.get(word, word) for word in words],
         shapes=corner_shapes(rows, 0, rows.file, rows.column(CORNER_VALUES).astype(np.int64)),
         fields={"iscrowd": rows.column(CORNER_VALUES + 1)},
         holds=[ORIENTED],
     )
 
 
-def corner_shapes(rows: Rows, first: int, image: np.ndarray, category: np.ndarray) -> WrittenShapes:
+def corner_shapes(rows: Rows, first: int, image: Ints, category: Ints) -> WrittenShapes:
     """From rows whose corners begin at column `first`."""
     polygons = Polygons(rows.columns(first, CORNER_VALUES).reshape(-1, 2), 4 * np.arange(len(rows) + 1, dtype=np.int64))
     boxes, has_box = np.zeros((len(rows), 4)), np.zeros(len(rows), bool)

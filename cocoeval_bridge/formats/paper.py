@@ -38,7 +38,7 @@ def read_paper(path: Path, findings: Findings) -> Paper:
     reader = _Reader(absolute(path))
     with findings.collecting():
         reader.check_keys(content, KEYS, "the top level")
-    named_sets, named_methods = (reader.mapping(content.get(key), f"`{key}`") for key in KEYS[:2])
+    named_sets, named_methods = (reader.mapping(content.get(key), f"`{key}`") for key in ("datasets", "methods"))
     datasets: dict[str, Inputs] = {}
     methods: dict[str, dict[str, Inputs]] = {name: {} for name in named_methods}
     for name, written in named_sets.items():

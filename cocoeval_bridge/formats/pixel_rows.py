@@ -23,7 +23,7 @@ from cocoeval_bridge.core.written import Frame, WrittenShapes, plain_id
 from cocoeval_bridge.formats import dota
 from cocoeval_bridge.formats.parsed import ImageKey, ParsedDetections, ParsedTruth, PointShape, ResultFiles
 from cocoeval_bridge.formats.syntax.json_data import Distinct
-from cocoeval_bridge.formats.syntax.rows import NUMBERS, Rows, read_rows
+from cocoeval_bridge.formats.syntax.rows import CORRUPT, NUMBERS, Rows, read_rows
 from cocoeval_bridge.formats.syntax.text import first_lines
 from cocoeval_bridge.formats.voc import note_difficult
 from cocoeval_bridge.tasks import ORIENTED
@@ -35,7 +35,8 @@ ENOUGH_FOR_CORNERS = 8  # rows; a width and a height both pass their corner's co
 
 
 def look_like_labels(paths: Sequence[str]) -> bool:
-    rows = [_split(_without_flag(line), 4) for line in first_lines(paths)]
+    """YOLO's labels have as many columns, but no value as large as a pixel's."""
+    rows = [_split(_split_flag(line)[0], 4) for line in first_lines(paths)]
     return any(row and max(map(float, row[1].split())) > 2 for row in rows)
 
 
@@ -55,8 +56,11 @@ def parse_pixel_labels(
     words = Distinct()
 
     def as_numbers(line: str) -> str:
-        bare = _without_flag(line)
-        return line.strip() and f"{_numbered(bare, 4, words)} {int(line.strip()[len(bare) :].strip() not in ('', '0'))}"
+        """The class's place in `words`, the box, and 1 if it is difficult."""
+        if not line.strip():
+            return ""
+        label, is_difficult = _split_flag(line)
+        return f"{_numbered(label, 4, words)} {int(is_difficult)}"
 
     rows = read_rows(paths, files, findings, as_numbers, LABEL_FORM)
     boxes, difficult, category = rows.columns(1, 4), rows.column(5), rows.column(0).astype(np.int64)
@@ -147,25 +151,28 @@ def _corners_or_sizes(boxes: Floats, rows: Rows) -> BoxFormat:
     return "xyxy"
 
 
-def _without_flag(line: str) -> str:
-    """A label's line, less the word `difficult`, or a 0 or 1 in its place."""
+def _split_flag(line: str) -> tuple[str, bool]:
+    """A label's line less the word `difficult`, or a 0 or 1 in its place; and whether it is difficult."""
     line = line.strip()
     if line[-2:].lstrip() in ("0", "1") and _split(line, 5):
-        return line[:-1].strip()
-    return re.sub(r"\sdifficult$", "", line, flags=re.IGNORECASE)
+        return line[:-1].strip(), line[-1] == "1"
+    label = re.sub(r"\sdifficult$", "", line, flags=re.IGNORECASE)
+    return label, label != line
 
 
 def _split(line: str, count: int) -> tuple[str, str] | None:
     """The word, which may have spaces in it, and the `count` numbers after it; None for another kind of line."""
     word, *numbers = line.strip().rsplit(None, count) or [""]
     rest = " ".join(numbers)
-    has_one_more = (
-        len(parts := word.split()) > 1 and ("." in parts[-1] or parts[0].isdigit()) and NUMBERS.fullmatch(parts[-1])
-    )
-    return (word, rest) if len(numbers) == count and NUMBERS.fullmatch(rest) and not has_one_more else None
+    if len(numbers) != count or not NUMBERS.fullmatch(rest):
+        return None
+    # A name may end in a number, as "route 66" does. One with a point, or one after a class index, is a value too many.
+    parts = word.split()
+    has_one_more = len(parts) > 1 and ("." in parts[-1] or parts[0].isdigit()) and NUMBERS.fullmatch(parts[-1])
+    return None if has_one_more else (word, rest)
 
 
 def _numbered(line: str, count: int, words: Distinct) -> str:
-    """The line with its word's place in `words` for the word; no numbers at all if it has not that form."""
+    """The line with its word replaced by that word's place in `words`."""
     row = _split(line, count)
-    return f"{words[row[0]]} {row[1]}" if row else "?"
+    return f"{words[row[0]]} {row[1]}" if row else CORRUPT

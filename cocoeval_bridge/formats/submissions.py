@@ -14,10 +14,11 @@ from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.core.written import plain_id
 from cocoeval_bridge.formats.coco.categories import COCO91, has_cocos_classes
 from cocoeval_bridge.formats.coco.export import results_in_parts
-from cocoeval_bridge.formats.visdrone import ALL_CLASSES
+from cocoeval_bridge.formats.visdrone import BY_CATEGORY
 from cocoeval_bridge.tasks import TASKS
 
 Files = dict[str, Content]
+NOT_FOR_FILE_NAMES = r"[^\w.-]+"
 
 
 def for_coco(run: Run) -> Files:
@@ -41,7 +42,7 @@ def for_dota(run: Run) -> Files:
         raise refusal("bad-option", "DOTA's Task 1 takes oriented boxes. Give `--task obb`.")
     if spaced := [stem for stem in stems if len(stem.split()) != 1]:
         raise refusal("bad-option", f"DOTA's rows cannot hold an image name with a space: {listed(spaced)}.")
-    names = _distinct([f"Task1_{re.sub(_NOT_FOR_FILE_NAMES, '-', name)}.txt" for name in run.classes.names], "classes")
+    names = _distinct([f"Task1_{re.sub(NOT_FOR_FILE_NAMES, '-', name)}.txt" for name in run.classes.names], "classes")
     table = np.column_stack([found.scores, found.corners.reshape(len(found), 8)])
     return {
         name: "".join(f"{stems[found.image[row]]} {' '.join(map(repr, table[row].tolist()))}\n" for row in rows)
@@ -52,7 +53,7 @@ def for_dota(run: Run) -> Files:
 def for_visdrone(run: Run) -> Files:
     """A file for every image, best rows first, since its caps go by their order."""
     names = [re.sub("[ _]", "-", name.lower()) for name in run.classes.names]
-    number = {name.replace(" ", "-"): (row + 1) % len(ALL_CLASSES) for row, name in enumerate(ALL_CLASSES)}
+    number = {name.replace(" ", "-"): category for category, name in enumerate(BY_CATEGORY)}
     if not TASKS[run.task].only_boxes:
         raise refusal("bad-option", "VisDrone's server takes upright boxes. Give `--task bbox`.")
     if unknown := [name for name in names if name not in number]:
@@ -76,5 +77,4 @@ def _distinct(names: Sequence[str], what: str) -> Sequence[str]:
     return names
 
 
-_NOT_FOR_FILE_NAMES = r"[^\w.-]+"
 SUBMISSIONS: dict[str, Callable[[Run], Files]] = {"coco": for_coco, "dota": for_dota, "visdrone": for_visdrone}

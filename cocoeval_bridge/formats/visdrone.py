@@ -18,7 +18,8 @@ from cocoeval_bridge.formats.syntax.rows import Rows, read_rows
 from cocoeval_bridge.formats.syntax.text import first_lines
 
 VISDRONE_LABELS = LabelFormat("VisDrone annotations", crowd_noun="ignored row", only_boxes=True)
-ALL_CLASSES = (*CLASSES, OTHERS, REGIONS)  # category 0 goes last, so that a YOLO model's indices fit
+BY_CATEGORY = (REGIONS, *CLASSES, OTHERS)  # as its files number them
+ALL_CLASSES = (*CLASSES, OTHERS, REGIONS)  # as a run has them: category 0 goes last, so that a YOLO model's indices fit
 ROW = re.compile(r"[-+.\deE]+(\s*,\s*[-+.\deE]+){5,7}\s*,?")
 FORM = "A VisDrone row is `left,top,width,height,score,category,truncation,occlusion`."
 SCORE, CATEGORY = 4, 5

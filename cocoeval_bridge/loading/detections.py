@@ -55,7 +55,8 @@ def place_on(
     )
     if predictions.score_columns:
         check_not_track_ids(found, shapes.place, truth.objects, findings)
-    is_vast = in_fractions and check_detections_range(shapes, sizes, findings)  # pixels taken for fractions
+    # Pixels that were taken for fractions make shapes too large to build.
+    is_vast = in_fractions and check_detections_range(shapes, sizes, findings)
     check_few_negative(shapes, findings)
     files = {
         truth.images.names[row]: file

@@ -36,7 +36,10 @@ def on_some_images(rows: Ints, image: Ints, most: int, thinned: bool = True) -> 
 
 
 class Neighbours:
-    """Detections on `image` (-1 for none), each paired with every object of any class on its image."""
+    """Detections on `image` (-1 for none), each paired with every object of any class on its image.
+
+    Where that makes more than about `most_pairs`, only a sample of the objects takes part.
+    """
 
     def __init__(self, objects: Shapes, image: Ints, most_pairs: int = MOST_PAIRS) -> None:
         by_image = np.argsort(image, kind="stable")
@@ -44,6 +47,7 @@ class Neighbours:
         counts = np.diff(offsets)[objects.image]
         self.objects = np.flatnonzero(counts)  # those that have a detection on their image
         self.objects = self.objects[:: int(counts.sum()) // most_pairs + 1]
+        # Each pair's object, as a place in `self.objects`.
         self._owner, place = expand(offsets[objects.image[self.objects]], counts[self.objects])
         self.object, self.detection = self.objects[self._owner], by_image[place]  # of each pair
         self._starts, self._total = offsets_of(counts[self.objects])[:-1], len(objects)

@@ -6,7 +6,7 @@ is then judged by the best combination that it is part of.
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from cocoeval_bridge.core.boxes import BOX_FORMATS, BoxFormat
 from cocoeval_bridge.core.findings import Findings, counted
 from cocoeval_bridge.core.options import Options, ScoreColumn
 from cocoeval_bridge.core.ragged import Floats, Ints
+from cocoeval_bridge.core.run import Detections
 from cocoeval_bridge.core.written import Frame, WrittenShapes, pixel_boxes
 from cocoeval_bridge.formats.parsed import ParsedDetections, Predictions
 from cocoeval_bridge.formats.pixel_rows import PIXEL_ROWS
@@ -21,17 +22,19 @@ from cocoeval_bridge.loading.evidence import Neighbours, confident
 from cocoeval_bridge.loading.image_join import Join, Joins
 from cocoeval_bridge.loading.network_frames import FRAMES, NetworkFrame, likeliest_frame
 from cocoeval_bridge.loading.rule import Choice, Doubt, Rival, choose, lead, probable
+from cocoeval_bridge.loading.shape_checks import MOST_OVERHANG
 from cocoeval_bridge.loading.truth import Truth
 from cocoeval_bridge.tasks.base import Task
 
 SAMPLE, MOST_PAIRS = 1_000, 60_000  # detections, and their pairs with objects
 WELL_FOUND = 0.3  # of evidence, which is an IoU of 0.6
+FRACTIONS_UP_TO = 1.5  # "pixels" that stay below this are fractions
 POSE = "pose"  # rows that were parsed as polygons are a box and its keypoints
 ULTRALYTICS_LETTERBOX = (
     " Ultralytics 8.3.168 to 8.3.180 wrote text files so: give that run's predictions.json, or use a newer release."
 )
 AnyFrame = BoxFormat | NetworkFrame | str
-JOIN, COLUMN, FRAME = range(3)
+JOIN, COLUMN, FRAME = range(3)  # the three questions, as places in a key of `Geometries.evidence`
 
 
 class Geometries:
@@ -72,6 +75,7 @@ class Geometries:
         return join, replace(parsed, shapes=replace(parsed.shapes, frame=frame))
 
     def _weigh(self, column: ScoreColumn) -> None:
+        """Fill in the evidence for every join and frame, with the score in `column`."""
         parsed, truth = self.parsed[column], self.truth
         is_joined = np.any([join.rows >= 0 for join in self.joins.ways.values()], axis=0)
         parsed = parsed if is_joined.all() else parsed.where(is_joined[parsed.shapes.image])
@@ -86,9 +90,8 @@ class Geometries:
             formats = get_args(BoxFormat) if is_open else [usual]
             boxes = {each: self._boxes(replace(shapes, frame=Frame(each, fractions)), sizes) for each in formats}
             found: dict[AnyFrame, Floats] = {each: near.evidence(boxes[each]) for each in formats}
-            if (
-                self.task.only_boxes or fractions or shapes.polygons
-            ):  # masks and poses in JSON do not depend on their `bbox`
+            # Masks and poses in JSON do not depend on their `bbox`, so its frame says nothing of theirs.
+            if self.task.only_boxes or fractions or shapes.polygons:
                 # The search is slow, and a run that mostly fits cannot have both another format and another frame.
                 fits = (found[usual][near.objects] > WELL_FOUND).sum() > len(near.objects) / 3
                 for each in [usual] if fits else formats:
@@ -113,18 +116,17 @@ class Geometries:
             return shapes.frame.fractions
         reach = np.abs(shapes.boxes).max(axis=1)
         if shapes.frame.fractions:
-            return bool(np.median(reach) <= 3)
-        is_small = np.median(reach) <= 1.5 < self.truth.objects.boxes.max(initial=0)
-        return bool(is_small and (shapes.boxes % 1).any())
+            return bool(np.median(reach) <= MOST_OVERHANG)
+        are_labels_larger = self.truth.objects.boxes.max(initial=0) > FRACTIONS_UP_TO
+        return bool(np.median(reach) <= FRACTIONS_UP_TO and are_labels_larger and (shapes.boxes % 1).any())
 
     def _evidence_for(self, part: int, given: tuple[Any, ...] = ()) -> Mapping[Any, Floats]:
         """For each answer to one question, the evidence of its best combination that starts with `given`."""
         best: dict[Any, Floats] = {}
         for reading, found in self.evidence.items():
-            if reading[: len(given)] == given and (
-                reading[part] not in best or found.sum() > best[reading[part]].sum()
-            ):
-                best[reading[part]] = found
+            answer = reading[part]
+            if reading[: len(given)] == given and (answer not in best or found.sum() > best[answer].sum()):
+                best[answer] = found
         return best
 
     def _is_as_prescribed(self, column: ScoreColumn) -> bool:
@@ -141,55 +143,66 @@ class Geometries:
             remedy = f"Say `--score-column {choice.rival}` or `--score-column {choice.taken}`."
             taken = f"with the score {choice.taken}"
             doubts.append(Doubt("ambiguous-score-column", cause, taken, rival, remedy, choice.has_default))
-        elif choice.taken == "second" != usual:
+        elif choice.taken == "second" and usual != "second":
             rows = counted(len(self.parsed[usual].scores), "row")
             self.findings.add("score-second", f"{rows} read as class, score and box, as the boxes show.")
         return choice.taken
 
     def _box_format(self, column: ScoreColumn, join: Join, doubts: list[Doubt]) -> BoxFormat:
-        shapes, fractions, sizes = self.parsed[column].shapes, self.in_fractions[column], self.truth.images.sizes
-        evidence = self._evidence_for(FRAME, (join.way, column))
+        shapes, evidence = self.parsed[column].shapes, self._evidence_for(FRAME, (join.way, column))
         default = self.options["box_format"] or (shapes.frame.box_format if self._is_as_prescribed(column) else None)
-        choice: Choice[Any] = choose(evidence, default, set(evidence) - set(BOX_FORMATS))
-        rival = choice.rival
-        if isinstance(rival, NetworkFrame):
-            layout = f" as {rival.box_format}" if rival.box_format not in (None, choice.taken) else ""
-            doubt = Doubt(
-                "letterbox-coordinates",
-                f"{self.name}: the boxes are in the network's input: "
-                f"they fit better{layout} once {rival.words} is undone.",
-                "as written",
-                Rival(
-                    "undone",
-                    {"box_format": rival.box_format},
-                    lambda found: replace(found, boxes=rival.undone(found.boxes, found.image, sizes)),
-                ),
-                "Scale them back to each image." + ULTRALYTICS_LETTERBOX * shapes.frame.fractions,
-                on_boxes=True,
-            )
-            doubts.append(doubt)
-        elif rival == POSE:
-            image = join.rows[shapes.image]
-            boxes = pixel_boxes(shapes.boxes, shapes.frame, sizes[image])[image >= 0]
-            posed = Rival("as poses", {}, lambda found: replace(found, boxes=boxes))
-            cause = f"{self.name}: the rows fit better as a box with keypoints than as polygons."
-            remedy = "Give a data.yaml with `kpt_shape`."
-            doubts.append(Doubt("looks-like-pose", cause, "as polygons", posed, remedy, on_boxes=True))
-        elif rival:
-            is_normalised = fractions and not shapes.frame.fractions
-            code = "boxes-look-xyxy" if choice.has_default and rival == "xyxy" else "ambiguous-box-format"
-            doubt = Doubt(
-                "boxes-look-normalised" if is_normalised else code,
-                f"{self.name}: the boxes, in {_unit(fractions)}, could be {BOX_FORMATS[rival]} or "
-                f"{BOX_FORMATS[choice.taken]}.",
-                f"as {choice.taken}",
-                Rival(f"as {rival}", {"box_format": rival}),
-                f"Say `--box-format {rival}` or `--box-format {choice.taken}`."
-                + " If neither AP is right, check `--gt-box-format`." * (self.truth.format is PIXEL_ROWS),
-                choice.has_default,
-            )
-            doubts.append(doubt)
+        choice: Choice[Any] = choose(evidence, default, never_taken=set(evidence) - set(BOX_FORMATS))
+        if isinstance(choice.rival, NetworkFrame):
+            doubts.append(self._network_doubt(choice.rival, choice.taken, shapes))
+        elif choice.rival == POSE:
+            doubts.append(self._pose_doubt(shapes, join))
+        elif choice.rival:
+            doubts.append(self._format_doubt(choice, shapes, self.in_fractions[column]))
         return choice.taken
+
+    def _network_doubt(self, frame: NetworkFrame, taken: BoxFormat, shapes: WrittenShapes) -> Doubt:
+        def undone(found: Detections) -> Detections:
+            return replace(found, boxes=frame.undone(found.boxes, found.image, self.truth.images.sizes))
+
+        layout = f" as {frame.box_format}" if frame.box_format not in (None, taken) else ""
+        return Doubt(
+            "letterbox-coordinates",
+            f"{self.name}: the boxes are in the network's input: they fit better{layout} once {frame.words} is undone.",
+            "as written",
+            Rival("undone", {"box_format": frame.box_format}, undone),
+            "Scale them back to each image." + (ULTRALYTICS_LETTERBOX if shapes.frame.fractions else ""),
+            on_boxes=True,
+        )
+
+    def _pose_doubt(self, shapes: WrittenShapes, join: Join) -> Doubt:
+        image = join.rows[shapes.image]
+        boxes = pixel_boxes(shapes.boxes, shapes.frame, self.truth.images.sizes[image])[image >= 0]
+        return Doubt(
+            "looks-like-pose",
+            f"{self.name}: the rows fit better as a box with keypoints than as polygons.",
+            "as polygons",
+            Rival("as poses", {}, lambda found: replace(found, boxes=boxes)),
+            "Give a data.yaml with `kpt_shape`.",
+            on_boxes=True,
+        )
+
+    def _format_doubt(self, choice: Choice[Any], shapes: WrittenShapes, fractions: bool) -> Doubt:
+        taken, rival = choice.taken, cast(BoxFormat, choice.rival)
+        if fractions and not shapes.frame.fractions:
+            code = "boxes-look-normalised"
+        else:
+            code = "boxes-look-xyxy" if choice.has_default and rival == "xyxy" else "ambiguous-box-format"
+        remedy = f"Say `--box-format {rival}` or `--box-format {taken}`."
+        if self.truth.format is PIXEL_ROWS:
+            remedy += " If neither AP is right, check `--gt-box-format`."
+        return Doubt(
+            code,
+            f"{self.name}: the boxes, in {_unit(fractions)}, could be {BOX_FORMATS[rival]} or {BOX_FORMATS[taken]}.",
+            f"as {taken}",
+            Rival(f"as {rival}", {"box_format": rival}),
+            remedy,
+            choice.has_default,
+        )
 
 
 def _unit(fractions: bool) -> str:

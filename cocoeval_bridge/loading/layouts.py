@@ -59,7 +59,7 @@ class Layout:
     class_names: Sequence[str] | None  # None: the label files themselves say
     root: str = ""  # data.yaml's `path`
     listing: Listing = PICTURES
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)  # all of data.yaml, if that describes it
     working_folder: WorkingFolder = field(default_factory=lambda: WorkingFolder(Path()))
 
     def usual_splits(self) -> list[str]:
@@ -162,16 +162,17 @@ class Layout:
         target, home = Path(os.path.realpath(place)), Path(os.path.realpath(self.folder))
         if not self.settings or target in (place, home / os.path.relpath(place, self.folder)):
             return place
-        if (labels := self._labels_at(target)) in ({}, beside := self._labels_at(place)):
+        at_target, beside_link = self._labels_at(target), self._labels_at(place)
+        if not at_target or at_target == beside_link:
             return place
-        if beside and labels:
+        if beside_link:
             message = "Its labels differ from those beside the link, and were read, as Ultralytics reads them."
             findings.add("linked-labels", f"{place} leads to {target}. {message}")
         return target
 
-    def _listed_files(self, listing: Path, findings: Findings) -> list[str]:
-        lines = [self.listing.line_as_path.format(line.replace("\\", "/")) for line in read_lines(listing)]
-        bases = [listing.parent, self.folder, self.working_folder.path]
+    def _listed_files(self, list_file: Path, findings: Findings) -> list[str]:
+        lines = [self.listing.line_as_path.format(line.replace("\\", "/")) for line in read_lines(list_file)]
+        bases = [list_file.parent, self.folder, self.working_folder.path]
         homes: dict[str, list[tuple[Path, Path]]] = {}  # for a folder as written: each base that has it, and where
         found: list[str] = []
         missing: list[str] = []
@@ -185,13 +186,15 @@ class Layout:
             base, path = next((each for each in places if each[1]), (None, None))
             self.working_folder.was_needed |= base is self.working_folder.path
             if path is None and is_thorough and (path := relocated(line, bases[:2])):
-                homes[written].append((listing.parent, absolute(path.parent)))
+                homes[written].append((list_file.parent, absolute(path.parent)))
             if path is None:
                 missing.append(line)
             else:
                 found.append(absolute(path).as_posix())
         if missing:
-            message = f"{listing.name} lists files that do not exist, such as {listed(missing[:3])}. Correct the list."
+            message = (
+                f"{list_file.name} lists files that do not exist, such as {listed(missing[:3])}. Correct the list."
+            )
             findings.add("missing-file", message)
         return found
 

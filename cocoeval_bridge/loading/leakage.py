@@ -19,8 +19,8 @@ def check_leakage(layout: Layout, split: str, scored: Sequence[str], remarks: li
     """Compare with as much of the train split as can be read, and say what could not be."""
     if split == "train" or "train" not in layout.splits:
         return
-    listing = Findings()
-    training = scored if layout.splits["train"] == layout.splits[split] else layout.files_at_hand("train", listing)
+    faults = Findings()
+    training = scored if layout.splits["train"] == layout.splits[split] else layout.files_at_hand("train", faults)
     if not training:  # people often fetch only the split that they score
         remarks.append(f"The train split's images are not here, so they were not compared with {split}'s.")
         return
@@ -40,13 +40,14 @@ def check_leakage(layout: Layout, split: str, scored: Sequence[str], remarks: li
             f"{counted(len(seen), 'image')} of {split} ({listed(sorted(map(base_name, seen)), shown=3)}) also stand "
             "in train, with the same content or as Roboflow copies of one source. That inflates AP; split by source.",
         )
-    gaps = [each.message for each in listing.items if each.severity != "repaired"]
+    gaps = [each.message for each in faults.items if each.severity != "repaired"]
     gaps += [f"{listed(map(base_name, unreadable), shown=3)} cannot be read."] if unreadable else []
     if gaps:
         findings.add("check-incomplete", f"Only part of train was compared with {split}: {' '.join(gaps[:3])}")
 
 
 def _source(path: str) -> str | None:
+    """The picture that a Roboflow file is an augmented copy of."""
     source, mark, _ = base_name(path).partition(ROBOFLOW_MARK)
     return source if mark else None
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from cocoeval_bridge.core.boxes import BoxFormat
 from cocoeval_bridge.core.findings import Findings
-from cocoeval_bridge.core.ragged import Floats, Ints
+from cocoeval_bridge.core.ragged import Bools, Floats, Ints
 from cocoeval_bridge.core.run import Detections, Objects
 from cocoeval_bridge.loading.evidence import Neighbours, confident, on_some_images
 from cocoeval_bridge.loading.rule import lead, probable
@@ -33,6 +33,7 @@ LONGER_SIDE_LIMIT = 1333 / 800  # of the shorter side's size, in detectors that 
 STRIDE = 32
 SAMPLE, MOST_PAIRS = 60, 400  # detections, and their pairs with objects, on which all the frames are tried
 SAME_FRAME = 0.015  # a frame that moves no point by this share of the image is the image's own, with a model's bias
+LEAST_GAIN = 0.015  # in the poses' mean closeness; a model's bias can explain less
 
 
 @dataclass(frozen=True)
@@ -76,9 +77,8 @@ def check_keypoints_frame(name: str, found: Detections, truth: Truth, findings: 
     if not len(few.image) or not len(more.image):
         return
     gain, pad, differs = _all_frames(few.image, sizes)
-    frame = FRAMES[
-        int((few.closeness((few.points - pad[:, :, None]) / gain[:, :, None]).sum(axis=1) * differs).argmax())
-    ]
+    fit = few.closeness((few.points - pad[:, :, None]) / gain[:, :, None]).sum(axis=1) * differs
+    frame = FRAMES[int(fit.argmax())]
     gain, pad = _gain_and_pad(frame.fitting, np.array([frame.size]), more.image, sizes)
     in_network = f"once {frame.words} is undone (Ultralytics 8.3.168 to 8.4.90 left text files in a letterbox)"
     rivals = [
@@ -88,7 +88,7 @@ def check_keypoints_frame(name: str, found: Detections, truth: Truth, findings: 
     ]
     points, code, words = max(rivals, key=lambda rival: more.closeness(rival[0]).sum())
     gained = more.closeness(points) - more.closeness(more.points)
-    if lead(gained) >= probable(len(gained), len(FRAMES)) and gained.mean() > SAME_FRAME:
+    if lead(gained) >= probable(len(gained), len(FRAMES)) and gained.mean() > LEAST_GAIN:
         findings.add(code, f"{name}: the keypoints fit the labels better {words}. Write x and y in the image's pixels.")
 
 
@@ -111,7 +111,7 @@ class _Poses:
         return self._near.best(each.mean(axis=-1))
 
 
-def _all_frames(image: Ints, sizes: Ints) -> tuple[Floats, Floats, Floats]:
+def _all_frames(image: Ints, sizes: Ints) -> tuple[Floats, Floats, Bools]:
     """`_gain_and_pad` for all of FRAMES, and whether each differs from the image's own."""
     parts = [_gain_and_pad(fitting, np.array(INPUT_SIZES), image, sizes) for fitting in FITTINGS]
     gain, pad = (np.concatenate(each) for each in zip(*parts, strict=True))
@@ -122,17 +122,22 @@ def _all_frames(image: Ints, sizes: Ints) -> tuple[Floats, Floats, Floats]:
 def _gain_and_pad(fitting: str, inputs: Ints, image: Ints, sizes: Ints) -> tuple[Floats, Floats]:
     """Both [inputs, N, 2]: a point of the image lies at `point * gain + pad` in the frame."""
     own, size = np.maximum(sizes[image], 1), inputs[:, None, None] * np.ones((len(image), 2))
-    shape = own / own.max(axis=1, keepdims=True)
-    gain = size * shape / own
+    shape = own / own.max(axis=1, keepdims=True)  # with the longer side as 1
+    gain, no_pad = size * shape / own, np.zeros_like(size)
     if fitting in STRETCHED_HEIGHTS:
-        return size * [1, STRETCHED_HEIGHTS[fitting]] / own, 0 * size
-    if fitting in ("corner", "shorter"):
-        longer = 1 if fitting == "corner" else np.minimum(1 / shape.min(axis=1, keepdims=True), LONGER_SIDE_LIMIT)
-        return gain * longer, 0 * size
-    if fitting == "square-fractions":
-        return shape + 0 * size, (1 - shape) / 2 * own + 0 * size
-    held = shape if fitting != "together" else (sizes / np.maximum(sizes.max(axis=1, keepdims=True), 1)).max(axis=0)
-    canvas = size if fitting == "square" else np.ceil(held * size / STRIDE + 0.5 * (fitting != "predict")) * STRIDE
+        return size * [1, STRETCHED_HEIGHTS[fitting]] / own, no_pad
+    if fitting == "corner":
+        return gain, no_pad
+    if fitting == "shorter":
+        return gain * np.minimum(1 / shape.min(axis=1, keepdims=True), LONGER_SIDE_LIMIT), no_pad
+    if fitting == "square-fractions":  # the same at every input size
+        return np.broadcast_to(shape, size.shape), np.broadcast_to((1 - shape) / 2 * own, size.shape)
+    if fitting == "square":
+        return gain, (size - shape * size) / 2
+    # Ultralytics' rectangle: whole strides that hold the image, or any image of the batch; in validation half a
+    # stride more.
+    held = (sizes / np.maximum(sizes.max(axis=1, keepdims=True), 1)).max(axis=0) if fitting == "together" else shape
+    canvas = np.ceil(held * size / STRIDE + (0 if fitting == "predict" else 0.5)) * STRIDE
     return gain, (canvas - shape * size) / 2
 
 

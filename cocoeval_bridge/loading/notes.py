@@ -14,11 +14,11 @@ from cocoeval_bridge.loading.truth import Truth
 
 FEW_IMAGES = 50
 FEW_OBJECTS = 10
-IMBALANCE = 100
-HIGH_FLOOR = 0.1
-UNCOVERED_SHARE = 0.1
-ZEROED_SHARE = 0.1
-LITTLE_OVERLAP = 0.05
+IMBALANCE = 100  # objects of the commonest class for each of the rarest
+HIGH_FLOOR = 0.1  # a lowest score that shows a confidence cut
+UNCOVERED_SHARE = 0.1  # of the labelled images, with no detection
+ZEROED_SHARE = 0.1  # of the keypoints, at (0, 0)
+LITTLE_OVERLAP = 0.05  # the share of confident detections that lie on an object
 IGNORE_LIKE = re.compile(r"(?<![a-z])(ignored?|ignored?regions?|don.?t.?care|do.not.care)(?![a-z])", re.IGNORECASE)
 
 
@@ -37,8 +37,15 @@ def check_run(name: str, run: Run, findings: Findings) -> None:
     _check_coverage(name, run, findings)
     _check_sample(run, findings)
     _check_patches(run, findings)
+    _check_keypoints(name, run, findings)
+
+
+def _check_keypoints(name: str, run: Run, findings: Findings) -> None:
     points = run.detections.keypoints
-    if points is not None and len(points) and (zeroed := (points[::7, :, :2] == 0).all(axis=2).mean()) > ZEROED_SHARE:
+    if points is None or not len(points):
+        return
+    zeroed = (points[::7, :, :2] == 0).all(axis=2).mean()  # a sample will do
+    if zeroed > ZEROED_SHARE:
         findings.add(
             "zeroed-keypoints",
             f"{name}: {zeroed:.0%} of the keypoints are at (0, 0), where Ultralytics up to 8.3.159 puts unsure ones in "
@@ -76,8 +83,8 @@ def _check_coverage(name: str, run: Run, findings: Findings) -> None:
         findings.add(
             "partial-coverage",
             f"{name} has nothing for {len(uncovered):,} of the {counted(labelled.sum(), 'labelled image')} "
-            f"({names}), whose "
-            "objects count as missed. If the model ran on part of the split, list that part with --subset.",
+            f"({names}), whose objects count as missed. If the model ran on part of the split, "
+            "list that part with --subset.",
         )
     floor = run.detections.scores.min()
     if HIGH_FLOOR <= floor <= 1 and len(run.detections) >= 10:
@@ -119,6 +126,5 @@ def _check_sample(run: Run, findings: Findings) -> None:
         findings.add(
             "class-imbalance",
             f"{names[int(counts.argmax())]} has {counts.max():,} objects and {names[rarest[0]]} has "
-            f"{counts[rarest[0]]:,}; the "
-            "mean weighs them alike.",
+            f"{counts[rarest[0]]:,}; the mean weighs them alike.",
         )

@@ -34,9 +34,9 @@ def _doubled_images(found: Detections, count: int) -> Ints:
     blocks, best = group_starts(found.image), np.full(count, -np.inf)
     np.maximum.at(best, found.image[blocks], np.maximum.reduceat(found.scores, blocks))
     top = np.flatnonzero(found.scores == best[found.image])
-    if np.diff(np.sort(_marks(found, top))).all():  # not even a best one repeats
+    if np.diff(np.sort(_fingerprints(found, top))).all():  # not even a best one repeats
         return top[:0]
-    _, rows, copies = np.unique(_marks(found, np.arange(len(found))), return_index=True, return_counts=True)
+    _, rows, copies = np.unique(_fingerprints(found, np.arange(len(found))), return_index=True, return_counts=True)
     order = np.lexsort((rows, -found.scores[rows], found.image[rows]))
     image, repeats = found.image[rows[order]], copies[order] > 1
     starts = group_starts(image)
@@ -48,13 +48,11 @@ def _doubled_images(found: Detections, count: int) -> Ints:
     return image[starts[leading >= distinct.clip(2, 3)]]
 
 
-def _marks(found: Detections, rows: Ints) -> Floats:
+def _fingerprints(found: Detections, rows: Ints) -> Floats:
     """A number for each row that equal rows share, and others do not but by a freak."""
-    boxes = found.boxes.take(rows, axis=0)
-    columns = (*boxes.T, found.label[rows], found.image[rows])
-    return sum(
-        (column * root for column, root in zip(columns, np.sqrt([2, 3, 5, 7, 11, 13]), strict=True)), found.scores[rows]
-    )
+    columns = (*found.boxes.take(rows, axis=0).T, found.label[rows], found.image[rows])
+    weights = np.sqrt([2, 3, 5, 7, 11, 13])  # irrational, so that no changes in the columns cancel out
+    return sum((column * weight for column, weight in zip(columns, weights, strict=True)), found.scores[rows])
 
 
 def _is_appended(found: Detections) -> bool:
@@ -69,21 +67,23 @@ def _is_appended(found: Detections) -> bool:
     counts, lengths = np.add.reduceat(restarts, starts), np.diff(starts, append=len(found))
     if np.count_nonzero(counts) < 2:
         return False
-    usual = np.bincount(counts)[1:].argmax() + 1
+    usual = np.bincount(counts)[1:].argmax() + 1  # restarts in an image; it is regular if most images have that many
     is_regular = (counts == usual).sum() >= max(2, MOST * (lengths > usual).sum())
     is_orderly = counts.sum() <= ORDERLY * (lengths - 1).sum() and len(found) >= ENOUGH_FOR_ORDER
     if not (is_regular or is_orderly):
         return False
 
+    # A part is the rows from one restart to the next.
     near, part = Neighbours(found, np.where(np.repeat(counts, lengths) > 0, found.image, -1)), np.cumsum(restarts)
     one, other = near.object, near.detection
     overlap = near.overlap(found.boxes) * (found.label[one] == found.label[other]) * (one != other)
     across, within = (near.best(overlap * pairs) for pairs in (part[one] != part[other], part[one] == part[other]))
-    again = lead(across.clip(min=NEAR) - within.clip(min=NEAR))
-    if is_orderly and (again > 0 if is_regular else again >= DECISIVE and (across > SAME_OBJECT).mean() > MOST):
-        return True
+    closer_across = lead(across.clip(min=NEAR) - within.clip(min=NEAR))
+    most_have_twins = bool((across > SAME_OBJECT).mean() > MOST) if len(across) else False
+    if not is_regular:
+        return closer_across >= DECISIVE and most_have_twins
     # Files of a few rows show no order, so most rows must have a twin.
-    return bool(is_regular and np.count_nonzero(counts) > 2 and (across > SAME_OBJECT).mean() > MOST)
+    return bool((is_orderly and closer_across > 0) or (np.count_nonzero(counts) > 2 and most_have_twins))
 
 
 def _restarts(found: Detections) -> Bools:

@@ -22,7 +22,11 @@ def check_not_spoiled(name: str, run: Run, files: Mapping[str, str], findings: F
     _check_crowds(run, findings)
     if len(run.detections):
         _check_not_labels(name, run, findings)
-        if not _check_not_on_one_image(name, run, findings):
+        if _are_gathered_on_one_image(run):
+            image = run.images.ids[run.detections.image[0]]
+            message = f"all its detections are on image {image!r}, yet they fit the objects of the other images."
+            findings.add("one-image-id", f"{name}: {message} Write each detection's own `image_id`.")
+        else:
             check_one_run(name, run, files, findings)
 
 
@@ -66,7 +70,8 @@ def _check_not_labels(name: str, run: Run, findings: Findings) -> None:
         findings.add("labels-as-predictions", f"{name} {message}")
 
 
-def _check_not_on_one_image(name: str, run: Run, findings: Findings) -> bool:
+def _are_gathered_on_one_image(run: Run) -> bool:
+    """Whether the detections of all images were written with one image's id."""
     found, objects, image = run.detections, run.objects, run.detections.image[0]
     if found.image[-1] != image or (found.image != image).any():
         return False
@@ -76,13 +81,6 @@ def _check_not_on_one_image(name: str, run: Run, findings: Findings) -> bool:
     gathered = replace(objects.take(elsewhere), image=np.full(len(elsewhere), image))
     rows = confident(found.scores, found.image, objects, len(found))
     near = Neighbours(gathered, found.image[rows])
-    hit = (near.overlap(found.boxes[rows]) >= SAME_OBJECT) & (
-        found.label[rows][near.detection] == gathered.label[near.object]
-    )
-    if len(np.unique(near.object[hit])) < max(2, 0.25 * len(near.objects)):
-        return False
-    message = (
-        f"all its detections are on image {run.images.ids[image]!r}, yet they fit the objects of the other images."
-    )
-    findings.add("one-image-id", f"{name}: {message} Write each detection's own `image_id`.")
-    return True
+    has_class = found.label[rows][near.detection] == gathered.label[near.object]
+    hit = (near.overlap(found.boxes[rows]) >= SAME_OBJECT) & has_class
+    return len(np.unique(near.object[hit])) >= max(2, 0.25 * len(near.objects))

@@ -76,19 +76,19 @@ def checked_truth(parsed: ParsedTruth, task: Task, options: Options, findings: F
     objects = Objects(image=image[rows], label=label[rows], **columns)
     objects = objects if ids is None else replace(objects, ids=ids[rows])
     return Truth(
-        parsed.format,
-        parsed.benchmark,
-        images,
-        classes,
-        objects,
-        parsed.holds,
-        parsed.point_shape,
-        parsed.sigmas,
-        labels.has_own_areas,
-        any(parsed.image_names),
-        parsed.has_root and not (objects.label == 0).any(),
-        parsed.format.only_oriented or are_turned_rectangles(labels.shapes),
-        parsed.other_images,
+        format=parsed.format,
+        benchmark=parsed.benchmark,
+        images=images,
+        classes=classes,
+        objects=objects,
+        holds=parsed.holds,
+        point_shape=parsed.point_shape,
+        sigmas=parsed.sigmas,
+        has_own_areas=labels.has_own_areas,
+        has_image_names=any(parsed.image_names),
+        has_root=parsed.has_root and not (objects.label == 0).any(),
+        only_oriented=parsed.format.only_oriented or are_turned_rectangles(labels.shapes),
+        other_images=parsed.other_images,
     )
 
 
@@ -97,6 +97,7 @@ class _Labels:
 
     def __init__(self, parsed: ParsedTruth, rows: Ints, sizes: Ints, findings: Findings) -> None:
         self.parsed, self.rows, self.sizes, self.findings = parsed, rows, sizes, findings
+        self.has_own_areas = False  # as `Truth.has_own_areas`; `columns` finds out
         written = parsed.shapes.take(rows)
         check_magnitude(written.boxes, written.place, findings)
         outside = labels_out_of_range(written, findings)
@@ -122,10 +123,8 @@ class _Labels:
         return {"boxes": boxes, "area": area, "crowd": crowd, "ignore": ignore, **geometry.columns}
 
     def _geometry(self, task: Task, among: Ints) -> Geometry:
-        shapes, others = (
-            self.shapes if len(among) == len(self.shapes) else self.shapes.take(among),
-            self.parsed.other_fields,
-        )
+        shapes = self.shapes if len(among) == len(self.shapes) else self.shapes.take(among)
+        others = self.parsed.other_fields
         if others and not task.only_boxes:
             shapes = task.decoded(replace(shapes, json_values=others.values(task, self.rows[among])), self.findings)
         point_count = self.parsed.point_shape.points if self.parsed.point_shape else 0

@@ -25,8 +25,8 @@ from cocoeval_bridge.core.written import Polygons, WrittenShapes, check_magnitud
 from cocoeval_bridge.tasks.base import Geometry, Task
 
 NUMBERS = tuple[float, ...]
-FULL_TURN = 2 * np.pi + 1e-3
-FRACTIONS_UP_TO = 1.5
+FULL_TURN = 2 * np.pi + 1e-3  # a larger angle is in degrees
+FRACTIONS_UP_TO = 1.5  # corners that all stay below this are fractions of the image
 UNCROSSING_ORDERS = ((0, 1, 3, 2), (0, 2, 1, 3))  # the two other ways round four corners
 
 
@@ -45,20 +45,18 @@ class OrientedTask(Task):
     reference_change = "overlaps from shapely"
 
     def compact(self, values: list[Any]) -> list[Any]:
-        # A `segmentation` is a list of polygons, of which there must be one.
-        return [packed(each if isinstance(each, tuple) else each[0] if len(each or ()) == 1 else ()) for each in values]
+        return [packed(each if isinstance(each, tuple) else _only_polygon(each)) for each in values]
 
     def decoded(self, written: WrittenShapes, findings: Findings) -> WrittenShapes:
         values = written.json_values or []
-        counts = np.fromiter(map(len, values), np.int64, len(values)) // len(packed((0.0,)))
+        counts = np.fromiter(map(len, values), np.int64, len(values)) // np.dtype(np.float64).itemsize
         message = f"an oriented box is {self.json_form}."
         is_known = np.isin(counts, (CORNER_VALUES, RECTANGLE_VALUES)) | ((counts == 0) & written.has_box)
         findings.add_at("bad-corners", np.flatnonzero(~is_known), written.place, message)
 
         def table(width: int) -> Floats:
-            rows = (
-                values if (counts == width).all() else [values[row] for row in np.flatnonzero(counts == width).tolist()]
-            )
+            has_width = counts == width
+            rows = values if has_width.all() else [values[row] for row in np.flatnonzero(has_width).tolist()]
             return np.frombuffer(b"".join(rows)).reshape(-1, width)
 
         corners, rectangles = np.zeros((len(values), 4, 2)), table(RECTANGLE_VALUES)
@@ -117,6 +115,11 @@ class OrientedTask(Task):
 
     def outlines(self, shapes: Shapes, rows: Ints) -> Floats:
         return _corners(shapes)[rows]
+
+
+def _only_polygon(segmentation: Any) -> tuple[float, ...]:
+    """A `segmentation` is a list of polygons, of which there must be one."""
+    return segmentation[0] if len(segmentation or ()) == 1 else ()
 
 
 def _corners(shapes: Shapes) -> Floats:

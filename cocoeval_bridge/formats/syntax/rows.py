@@ -13,6 +13,7 @@ from cocoeval_bridge.core.ragged import Bools, Floats, Ints, expand, offsets_of
 from cocoeval_bridge.formats.syntax.text import read_text
 
 BATCH_CHARACTERS = 1_000_000
+CORRUPT = "?"  # what an `as_numbers` gives for a line that is no row of its format
 NUMBERS = re.compile(r"\s*(?:[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|nan|inf)(?:\s+|$))+")
 
 

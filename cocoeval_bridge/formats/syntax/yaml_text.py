@@ -20,9 +20,8 @@ def read_yaml(
 ) -> dict[str, Any]:
     """The top-level keys that have a value, in lower case. Of a repeated key the last counts, unless `unique_keys`."""
     text = read_bytes(path, MAX_YAML_BYTES).decode("utf-8-sig", "replace").expandtabs(2)
-    if "\N{REPLACEMENT CHARACTER}" in re.sub(
-        r"(?<!\S)#.*", "", text
-    ):  # the trainers pass over a comment in any encoding
+    without_comments = re.sub(r"(?<!\S)#.*", "", text)  # the trainers pass over a comment in any encoding
+    if "\N{REPLACEMENT CHARACTER}" in without_comments:
         read_text(path)  # refuses, with the line
     loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
     try:

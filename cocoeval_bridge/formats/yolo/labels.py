@@ -10,12 +10,14 @@ from cocoeval_bridge.core.findings import Findings, refusal
 from cocoeval_bridge.core.option_values import SIGMAS
 from cocoeval_bridge.core.ragged import Ints
 from cocoeval_bridge.core.run import Images, LabelFormat
+from cocoeval_bridge.core.written import plain_id
 from cocoeval_bridge.formats.parsed import ParsedTruth, PointShape
 from cocoeval_bridge.formats.syntax.rows import Rows
 from cocoeval_bridge.formats.yolo.shapes import BOX_COLUMNS, pose_columns, row_shapes, tasks_held, with_whole_classes
 from cocoeval_bridge.tasks.base import Task
 
 YOLO_LABELS = LabelFormat("YOLO labels", is_ultralytics_own=True)
+MAX_POINTS = 10_000
 UNLISTED_SUFFIXES = (".gif", ".jfif", ".jpe", ".pfm", ".pgm", ".ppm")  # pictures that Ultralytics does not look for
 
 
@@ -73,8 +75,8 @@ def stated_point_shape(settings: Mapping[str, Any], file: str, task: Task) -> Po
     if written is None and not task.needs_points:
         return None
     match written:
-        case [str(count), "2" | "3" as values] if count.isascii() and count.isdigit() and 0 < int(count[:6]) <= 10_000:
-            return PointShape(int(count), int(values))
+        case [str(text), "2" | "3" as values] if isinstance(count := plain_id(text), int) and 0 < count <= MAX_POINTS:
+            return PointShape(count, int(values))
     raise refusal("bad-dataset", f"{file}: keypoints need `kpt_shape: [points, 2 or 3]`, such as [17, 3].")
 
 

@@ -17,6 +17,7 @@ from cocoeval_bridge.formats.yolo.shapes import BOX_COLUMNS, pose_columns, row_s
 from cocoeval_bridge.tasks.base import Task
 
 SCORED_BOX = BOX_COLUMNS + 1
+SCORED_TRIANGLE = 8  # columns: a class, three points and a score
 COCO_POSE = PointShape(17, 3)
 
 
@@ -62,9 +63,9 @@ def _with_empty_masks_filled(rows: Rows, findings: Findings) -> Rows:
     if not len(empty):
         return rows
     findings.add_at("degenerate-detections", empty, rows.place, "an empty mask, which finds nothing.")
-    filled, start, width = np.zeros((len(empty), 8)), rows.start.copy(), rows.width.copy()
+    filled, start, width = np.zeros((len(empty), SCORED_TRIANGLE)), rows.start.copy(), rows.width.copy()
     filled[:, 0], filled[:, -1] = rows.column(0)[empty], rows.column(rows.width - 1)[empty]
-    start[empty], width[empty] = len(rows.values) + 8 * np.arange(len(empty)), 8
+    start[empty], width[empty] = len(rows.values) + SCORED_TRIANGLE * np.arange(len(empty)), SCORED_TRIANGLE
     return replace(rows, values=np.append(rows.values, filled), start=start, width=width)
 
 
@@ -81,9 +82,8 @@ def _scored_rows(rows: Rows, point_shape: PointShape | None, task: Task, finding
         return rows
 
     last, before = rows.column(rows.width - 1), rows.column(np.maximum(rows.width - 2, 0))
-    ends_in_id = (
-        (rows.width > SCORED_BOX) & (rows.width != pose) & (last >= 1) & (last == np.floor(last)) & (before < 1)
-    )
+    has_score_then_id = (before < 1) & (last >= 1) & (last == np.floor(last))
+    ends_in_id = (rows.width > SCORED_BOX) & (rows.width != pose) & has_score_then_id
     if (~fits & ends_in_id).all():
         message = "and every other row end in a track id. Score a validation run instead."
         raise refusal("track-ids", f"{rows.place(0)} {message}")

@@ -50,8 +50,11 @@ def row_shapes(rows: Rows, stop: Ints, image: Ints, point_shape: PointShape | No
 
 
 def tasks_held(shapes: WrittenShapes, has_poses: bool) -> list[Task]:
-    if has_poses or not shapes.polygons:
-        return [KEYPOINTS] * has_poses
+    """What the rows could be scored on besides boxes."""
+    if has_poses:
+        return [KEYPOINTS]
+    if not shapes.polygons:
+        return []
     return [ORIENTED if (shapes.polygons.lengths == 4).all() else MASKS]
 
 
