@@ -129,7 +129,7 @@ def convert(run: Run, out: AnyPath, to: str | None = None) -> list[Path]:
     has_predictions = bool(run.source.predictions or len(run.detections))
     if to is not None and (not has_predictions or run.source.options.get("class_agnostic")):
         raise refusal("bad-option", "`--to` writes predictions with their classes, and none are given.")
-    if to is not None and run.source.options.get("classes") and BENCHMARKS[run.benchmark].rules.caps_across_groups:
+    if to is not None and run.source.options.get("classes") and BENCHMARKS[run.benchmark].filters_rows:
         raise refusal("bad-option", "`--classes` would be ignored, since this benchmark's caps need every detection.")
     files = coco_files(run, has_predictions) if to is None else SUBMISSIONS[one_of(SUBMISSIONS).read("to", to)](run)
     return outputs.write_outputs(Path(out), {"conversion": files}, [run])

@@ -60,7 +60,7 @@ class Evaluator:
         if not TASKS[self.task].needs_box and box_format != "xyxy":
             raise ValueError("box_format is for upright boxes, and this task has none")
         self.benchmark = benchmark_for(chosen["benchmark"], DEFAULT_BENCHMARK, TASKS[self.task]).name
-        if BENCHMARKS[self.benchmark].rules.caps_across_groups:
+        if BENCHMARKS[self.benchmark].filters_rows:
             raise ValueError(f"{self.benchmark}'s rules need its own annotation files; use `load` and `score`")
         refuse_unused(chosen, self.task, self.benchmark)
         self._rules = rules(chosen, self.task, self.benchmark)

@@ -152,6 +152,17 @@ def test_rbox_is_read_where_there_is_no_poly():
     assert_refused("bad-corners", truth, renamed, mentions=["degrees"])
 
 
+def test_a_negative_side_is_refused_unless_only_the_odd_detection_has_one():
+    truth, results = workload(task="obb")
+    expected = cb.score(cb.load(truth, results, task="obb")).main
+    results[0]["obb"][2] *= -1
+    run = cb.load(truth, results, task="obb")
+    assert "degenerate-detections" in codes(run) and cb.score(run).main == pytest.approx(expected)
+    assert_refused("negative-size", truth, [each | {"obb": [9, 9, 5, -5, 0]} for each in results], task="obb")
+    truth["annotations"][0]["obb"][3] *= -1
+    assert_refused("negative-size", truth, results, task="obb")
+
+
 def test_either_winding_is_the_same_label_and_a_crossed_one_is_refused(aerial):
     expected, file = cb.score(cb.load(aerial.yaml, aerial.json)).main, aerial.root / "labels/val/003.txt"
     label, *values = file.read_text().splitlines()[0].split()

@@ -11,6 +11,7 @@ MAX_BITMAP_BYTES = 4_000_000_000  # of one side's masks, for a user's function
 MAX_CLASSES = 20_000
 MAX_MAGNITUDE = 1e15  # beyond any coordinate, area or id, and far from overflow in any product of them
 MAX_ID = 2**63 - 1  # pycocotools passes ids through NumPy
+FRACTIONS_UP_TO = 1.5  # "pixels" that stay below this are fractions of the image
 
 
 def are_few(count: int, total: int) -> bool:

@@ -85,14 +85,10 @@ class NumberRows(Sequence[Floats]):
         lengths = self.lengths[rows]
         return NumberRows(self.numbers[expand(self._offsets[rows], lengths)[1]], lengths)
 
-    def table(self, width: int) -> Floats:
-        """[rows, width], with NaN for a row of another length. It may share the memory of `numbers`."""
-        fits = self.lengths == width
-        if fits.all():
-            return self.numbers.reshape(len(self), width)
-        table = np.full((len(self), width), np.nan)
-        table[fits] = self.numbers[np.repeat(fits, self.lengths)].reshape(-1, width)
-        return table
+    def of_length(self, length: int) -> Floats:
+        """[., length]: the rows of that length. It may share the memory of `numbers`."""
+        fits = self.lengths == length
+        return (self.numbers if fits.all() else self.numbers[np.repeat(fits, self.lengths)]).reshape(-1, length)
 
 
 @dataclass(frozen=True, kw_only=True)

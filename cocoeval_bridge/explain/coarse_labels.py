@@ -5,9 +5,10 @@ bilinearly. Here that is done on stretches of a column, for many objects at once
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cocoeval_bridge.core.cores import in_threads
 from cocoeval_bridge.core.masks.segmentations import Masks
@@ -124,7 +125,8 @@ def _enlarged(own: _Stretches, ownership: _Ownership, grids: _Grids) -> Spans:
     A column of pixels lies between two columns of cells, and the nearer weighs more than half. So it has that column's
     stretches, and the farther one only moves their ends.
     """
-    mask, (width, height, cell, columns, rows) = own.mask, (each[own.mask] for each in grids)
+    mask = own.mask
+    width, height, cell, columns, rows = _Grids._make(each[mask] for each in grids)
     first = _ceiling(own.column * cell - 0.5)
     stretch, x = expand(first, np.minimum(_ceiling((own.column + 1) * cell - 0.5), width) - first)
     own_cell = cell[stretch]
@@ -153,5 +155,5 @@ def _enlarged(own: _Stretches, ownership: _Ownership, grids: _Grids) -> Spans:
     return Spans.unite((origin + top)[filled], (origin + bottom)[filled], grids.height)
 
 
-def _ceiling(values: Floats) -> Ints:
+def _ceiling(values: NDArray[Any]) -> Ints:
     return np.ceil(values).astype(np.int64)

@@ -12,6 +12,7 @@ import numpy as np
 
 from cocoeval_bridge.core.boxes import BOX_FORMATS, BoxFormat
 from cocoeval_bridge.core.findings import Findings, counted
+from cocoeval_bridge.core.limits import FRACTIONS_UP_TO
 from cocoeval_bridge.core.options import Options, ScoreColumn
 from cocoeval_bridge.core.ragged import Floats, Ints
 from cocoeval_bridge.core.run import Detections
@@ -28,7 +29,6 @@ from cocoeval_bridge.tasks.base import Task
 
 SAMPLE, MOST_PAIRS = 1_000, 60_000  # detections, and their pairs with objects
 WELL_FOUND = 0.3  # of evidence, which is an IoU of 0.6
-FRACTIONS_UP_TO = 1.5  # "pixels" that stay below this are fractions
 POSE = "pose"  # rows that were parsed as polygons are a box and its keypoints
 ULTRALYTICS_LETTERBOX = (
     " Ultralytics 8.3.168 to 8.3.180 wrote text files so: give that run's predictions.json, or use a newer release."

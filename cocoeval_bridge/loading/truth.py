@@ -126,7 +126,8 @@ class _Labels:
         shapes = self.shapes if len(among) == len(self.shapes) else self.shapes.take(among)
         others = self.parsed.other_fields
         if others and not task.only_boxes:
-            shapes = task.decoded(replace(shapes, json_values=others.values(task, self.rows[among])), self.findings)
+            shapes = replace(shapes, json_values=others.values(task, self.rows[among]))
+            shapes = task.decoded(shapes, self.findings, are_labels=True)
         point_count = self.parsed.point_shape.points if self.parsed.point_shape else 0
         return task.geometry(shapes, self.sizes[among], point_count, self.findings)
 

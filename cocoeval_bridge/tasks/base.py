@@ -75,7 +75,7 @@ class Task:
         """What `compact` made of each batch of a file, as one."""
         return list(chain.from_iterable(parts))
 
-    def decoded(self, written: WrittenShapes, findings: Findings) -> WrittenShapes:
+    def decoded(self, written: WrittenShapes, findings: Findings, are_labels: bool = False) -> WrittenShapes:
         """Rows from JSON in the form that rows of text have, where that lets the same checks serve both."""
         return written
 

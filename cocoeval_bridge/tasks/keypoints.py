@@ -54,7 +54,7 @@ class KeypointTask(Task):
         points, values = written.points, written.json_values
         if isinstance(values, NumberRows):
             point_count = point_count or int(values.lengths.max(initial=0)) // 3 or 1
-            points = values.table(3 * point_count).reshape(len(values), point_count, 3)
+            points = _poses(values, point_count)
         assert points is not None
         if not are_usable(points):
             points, lacking = points.copy(), np.flatnonzero(np.isnan(points[:, 0, 2]))
@@ -138,6 +138,16 @@ class KeypointTask(Task):
 def _points(shapes: Shapes) -> Floats:
     assert shapes.keypoints is not None
     return shapes.keypoints
+
+
+def _poses(rows: NumberRows, point_count: int) -> Floats:
+    """[N, points, 3]; NaN for a row with another number of points."""
+    whole = rows.of_length(3 * point_count).reshape(-1, point_count, 3)
+    if len(whole) == len(rows):
+        return whole
+    poses = np.full((len(rows), point_count, 3), np.nan)
+    poses[rows.lengths == 3 * point_count] = whole
+    return poses
 
 
 def _labelled_points(points: Floats) -> Ints:

@@ -1,5 +1,6 @@
 """The obb task: oriented boxes, or any quadrilaterals, by the IoU of their areas."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cocoeval_bridge.core.findings import Findings, counted
-from cocoeval_bridge.core.limits import are_few
+from cocoeval_bridge.core.limits import FRACTIONS_UP_TO, are_few
 from cocoeval_bridge.core.options import Options
 from cocoeval_bridge.core.quadrilaterals import (
     CORNER_VALUES,
@@ -21,12 +22,11 @@ from cocoeval_bridge.core.quadrilaterals import (
 )
 from cocoeval_bridge.core.ragged import Floats, Ints, offsets_of
 from cocoeval_bridge.core.run import Detections, Shapes
-from cocoeval_bridge.core.written import Polygons, WrittenShapes, check_magnitude, packed
+from cocoeval_bridge.core.written import NumberRows, Polygons, WrittenShapes, check_magnitude
 from cocoeval_bridge.tasks.base import Geometry, Task
 
 NUMBERS = tuple[float, ...]
 FULL_TURN = 2 * np.pi + 1e-3  # a larger angle is in degrees
-FRACTIONS_UP_TO = 1.5  # corners that all stay below this are fractions of the image
 UNCROSSING_ORDERS = ((0, 1, 3, 2), (0, 2, 1, 3))  # the two other ways round four corners
 
 
@@ -44,28 +44,34 @@ class OrientedTask(Task):
     reference = "scorers.oriented:OrientedEval"
     reference_change = "overlaps from shapely"
 
-    def compact(self, values: list[Any]) -> list[Any]:
-        return [packed(each if isinstance(each, tuple) else _only_polygon(each)) for each in values]
+    def compact(self, values: list[Any]) -> Sequence[Any]:
+        return NumberRows.of([each if isinstance(each, tuple) else _only_polygon(each) for each in values])
 
-    def decoded(self, written: WrittenShapes, findings: Findings) -> WrittenShapes:
-        values = written.json_values or []
-        counts = np.fromiter(map(len, values), np.int64, len(values)) // np.dtype(np.float64).itemsize
-        message = f"an oriented box is {self.json_form}."
+    def joined(self, parts: Sequence[Any]) -> Sequence[Any]:
+        return NumberRows.join(parts)
+
+    def decoded(self, written: WrittenShapes, findings: Findings, are_labels: bool = False) -> WrittenShapes:
+        values = written.json_values
+        assert isinstance(values, NumberRows)
+        counts, message = values.lengths, f"an oriented box is {self.json_form}."
         is_known = np.isin(counts, (CORNER_VALUES, RECTANGLE_VALUES)) | ((counts == 0) & written.has_box)
         findings.add_at("bad-corners", np.flatnonzero(~is_known), written.place, message)
 
-        def table(width: int) -> Floats:
-            has_width = counts == width
-            rows = values if has_width.all() else [values[row] for row in np.flatnonzero(has_width).tolist()]
-            return np.frombuffer(b"".join(rows)).reshape(-1, width)
-
-        corners, rectangles = np.zeros((len(values), 4, 2)), table(RECTANGLE_VALUES)
-        corners[counts == CORNER_VALUES] = table(CORNER_VALUES).reshape(-1, 4, 2)
+        corners, rectangles = np.zeros((len(values), 4, 2)), values.of_length(RECTANGLE_VALUES)
+        corners[counts == CORNER_VALUES] = values.of_length(CORNER_VALUES).reshape(-1, 4, 2)
         with np.errstate(all="ignore"):  # what is not finite is reported next
             corners[counts == RECTANGLE_VALUES] = corners_of_rectangles(rectangles, np)
         check_magnitude(corners, written.place, findings)
         in_degrees = np.flatnonzero(counts == RECTANGLE_VALUES)[np.abs(rectangles[:, 4]) > FULL_TURN]
         findings.add_at("bad-corners", in_degrees, written.place, "the angle looks like degrees. Give it in radians.")
+        negative = np.flatnonzero(counts == RECTANGLE_VALUES)[(rectangles[:, 2:4] < 0).any(axis=1)]
+        if are_labels or not are_few(len(negative), len(values)):
+            message = (
+                "the box has a negative width or height. Five values are a centre, a width, a height and an angle."
+            )
+            findings.add_at("negative-size", negative, written.place, message)
+        else:
+            findings.add_at("degenerate-detections", negative, written.place, "a negative size, read without its sign.")
         has_own = (counts > 0) | ~written.has_box
         polygons = Polygons(corners[has_own].reshape(-1, 2), offsets_of(4 * has_own))
         return replace(written, json_values=None, polygons=polygons if has_own.any() else None, has_box=~has_own)

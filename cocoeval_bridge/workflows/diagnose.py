@@ -77,7 +77,7 @@ class Diagnostics(Shown):
     @cached_property
     def _confusion(self) -> pd.DataFrame:
         run = self.run
-        if BENCHMARKS[run.benchmark].rules.caps_across_groups:  # what its rules leave out is no mistake
+        if BENCHMARKS[run.benchmark].filters_rows:  # what its rules leave out is no mistake
             run = run.take(np.flatnonzero(self.at_threshold.required), np.sort(self.at_threshold.scored))
         return confusion.confusion_matrix(run, self.conf, self.iou)
 

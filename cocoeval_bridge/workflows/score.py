@@ -25,7 +25,7 @@ from cocoeval_bridge.tasks import TASKS
 def rules(options: Options, task: str, benchmark: str, tool: Convention | None = None) -> tuple[Grid, Convention]:
     """The grid and convention that the options ask for; with `tool`, that one's."""
     official = BENCHMARKS[benchmark].rules
-    if official.caps_across_groups and options["class_agnostic"]:
+    if BENCHMARKS[benchmark].filters_rows and options["class_agnostic"]:
         raise refusal(
             "bad-option", f"{official.tool}'s rules go by class. For `--class-agnostic`, add `--benchmark coco`."
         )
@@ -175,7 +175,7 @@ def _box_size_note(run: Run, result: Result, options: Options) -> list[Finding]:
     ]
     if not changes:
         return []
-    scorer = "The lvis package" if BENCHMARKS[run.benchmark].rules.federated else "Plain pycocotools"
+    scorer = "The lvis package" if BENCHMARKS[run.benchmark].needs_image_checks else "Plain pycocotools"
     cause = f"{scorer} sizes each result by its `bbox`, which COCO's format leaves out, and would print"
     if run.source.result_boxes == "gives-size":
         cause = (

@@ -21,7 +21,10 @@ from devtools.measure import PRODUCT, best_of, heading, process, row
 from devtools.workloads import SHAPES, coco_files, yolo_folder
 
 USUAL = ("tiny", "coco", "dense", "large")
-BOX_SHAPES = [name for name, shape in SHAPES.items() if shape.task == "bbox" and not shape.federated]
+BOX_SHAPES = [
+    name for name, shape in SHAPES.items() if shape.task == "bbox" and not (shape.federated or shape.benchmark)
+]
+WITH_PEERS = [name for name, shape in SHAPES.items() if not shape.benchmark]
 PEER_SCRIPT = (sys.executable, peers.__file__)
 
 
@@ -31,9 +34,9 @@ def arguments(name, seed):
 
 
 @cache
-def peer_process(peer, name, seed):
+def plain_pycocotools(name, seed):
     given = arguments(name, seed)
-    return process(*PEER_SCRIPT, peer, *given[:2], given[3], given[5], memory=True)
+    return process(*PEER_SCRIPT, "pycocotools", *given[:2], given[3], given[5], memory=True)
 
 
 def against_rust(title, names, seed, calls):
@@ -60,7 +63,7 @@ def engine(names, seed):
         }
         return {"ours": partial(cb.score, cb.load(*files, task=shape.task), max_dets=shape.max_dets), **theirs}
 
-    against_rust("`cb.score` on a loaded run", names or SHAPES, seed, calls)
+    against_rust("`cb.score` on a loaded run", names or WITH_PEERS, seed, calls)
 
 
 def files(names, seed):
@@ -74,7 +77,7 @@ def files(names, seed):
 
     against_rust(
         "`cb.load` + `cb.score` from COCO files, imports done",
-        names or (*USUAL, "masks", "keypoints", "dota", "lvis"),
+        names or (*USUAL, "masks", "hd-masks", "keypoints", "dota", "lvis"),
         seed,
         calls,
     )
@@ -83,17 +86,17 @@ def files(names, seed):
 def verify(names, seed):
     columns = ("plain pycocotools", "`verify`", "share of its time", "cached `verify`", "share", "`score`")
     heading("Whole processes, with peak PSS summed over workers", "workload", *columns)
-    for name in names or (*USUAL, "masks", "keypoints", "dota", "lvis"):
+    for name in names or (*USUAL, "masks", "keypoints", "dota", "lvis", "visdrone"):
         with tempfile.TemporaryDirectory() as folder:
             # Reading PSS takes time from the workers, so memory is measured in a run of its own.
             peak = process(*PRODUCT, "verify", *arguments(name, seed), memory=True).megabytes
             first = process(*PRODUCT, "verify", *arguments(name, seed), cache=folder)._replace(megabytes=peak)
             again = process(*PRODUCT, "verify", *arguments(name, seed), cache=folder, repeats=3)
         alone = process(*PRODUCT, "score", *arguments(name, seed), memory=True)
-        if name in ("large", "dota", "lvis"):  # plain pycocotools has too little memory, or no rules
+        if name in ("large", "dota", "lvis", "visdrone"):  # plain pycocotools has too little memory, or no rules
             row(name, "not run", first, "", again, "", alone)
         else:
-            plain = peer_process("pycocotools", name, seed)
+            plain = plain_pycocotools(name, seed)
             row(
                 name,
                 plain,
@@ -302,7 +305,7 @@ def commands(names, seed):
         each_workload(
             "`verify --bootstrap 1000`", lambda name, given: (*PRODUCT, "verify", *given, "--bootstrap", 1000)
         )
-        each_workload("`explain`", lambda name, given: (*PRODUCT, "explain", *given, "--from", "yolov5"))
+        each_workload("`explain`", lambda name, given: (*PRODUCT, "explain", *given, "--from", "ultralytics"))
         each_workload("`report`", lambda name, given: (*PRODUCT, "report", *given, "--out", f"{folder}/{name}"))
         row(
             "size of report.html",
@@ -341,10 +344,12 @@ def api(names, seed):
         "as `voc12`",
         "`explain`, beyond `verify`",
         "all `diagnose` tables",
+        "1,000 replicates",
     )
+    from cocoeval_bridge.analysis.uncertainty import uncertainty
     from cocoeval_bridge.workflows.explain import explanation_if_known
 
-    for name in names or ("tiny", "coco", "masks", "keypoints"):
+    for name in names or ("tiny", "coco", "masks", "hd-masks", "keypoints"):
         run = cb.load(*coco_files(name, seed), task=SHAPES[name].task)
         conventions = {each: partial(cb.score, run, convention=each) for each in ("coco", "ultralytics", "voc12")}
 
@@ -352,8 +357,11 @@ def api(names, seed):
             found = cb.diagnose(run)
             return found.reading(), found.confusion(), found.confidence_curves(), found.per_image(), found.overlaps()
 
-        explain = partial(explanation_if_known, cb.verify(run, cache=False), "yolov5", None)
-        row(name, *(f"{each:.3g} s" for each in best_of(3, **conventions, explain=explain, tables=tables).values()))
+        verification = cb.verify(run)
+        explain = partial(explanation_if_known, verification, "ultralytics", None)
+        times = best_of(3, **conventions, explain=explain, tables=tables)
+        times |= best_of(1, replicates=partial(uncertainty, run, verification.engine, 1000, 0, lambda share: None))
+        row(name, *(f"{each:.3g} s" for each in times.values()))
 
 
 SECTIONS = {each.__name__: each for each in (engine, files, verify, tasks, streaming, drop_in, convert, commands, api)}

@@ -9,6 +9,8 @@ import numpy as np
 from PIL import Image
 from pycocotools import mask as coco_mask
 
+from cocoeval_bridge.formats.coco.annotations import BENCHMARK_KEY
+
 FOLDER = Path(tempfile.gettempdir()) / "cocoeval-bridge-workloads"
 WIDTH, HEIGHT = 640, 480
 
@@ -28,6 +30,7 @@ class Shape:
     max_dets: tuple[int, ...] = (1, 10, 100)
     most: int = 0  # if set, a few images hold up to this many objects, and detections in proportion
     federated: bool = False  # as LVIS: every image has all its detections, and lists classes
+    benchmark: str | None = None  # to be stated in the file, where its form implies none
     canvas: tuple[int, int] = (WIDTH, HEIGHT)
 
 
@@ -42,8 +45,10 @@ SHAPES = {
     "chains": Shape(300, 1, 300, 300, crowds=0, even=True, chained=True, max_dets=(1, 100, 300)),
     "crowds": Shape(2000, 10, 20, 140, crowds=0.5, side=120),
     "masks": Shape(5000, 80, 7.3, 60, task="segm"),
+    "hd-masks": Shape(1000, 20, 7.3, 60, side=180, task="segm", canvas=(1920, 1080)),
     "keypoints": Shape(5000, 1, 2.2, 25, side=110, task="keypoints", max_dets=(20,)),
     "lvis": Shape(4800, 1203, 10.5, 1000, crowds=0, max_dets=(300,), federated=True),
+    "visdrone": Shape(1600, 10, 50, 300, side=25, max_dets=(1, 10, 100, 500), benchmark="visdrone", canvas=(1360, 765)),
     "dota": Shape(
         5000, 15, 20, 70, crowds=0, side=20, task="obb", max_dets=(1, 100, 2000), most=2000, canvas=(1024, 1024)
     ),
@@ -138,7 +143,7 @@ def as_coco(shape, seed):
         )
     if shape.task == "segm":
         labels["segmentation"] = own.reshape(count, 1, -1)
-        encoded = coco_mask.frPyObjects(guessed.reshape(len(guessed), -1).tolist(), HEIGHT, WIDTH)
+        encoded = coco_mask.frPyObjects(guessed.reshape(len(guessed), -1).tolist(), *shape.canvas[::-1])
         results |= {"segmentation": [each | {"counts": each["counts"].decode()} for each in encoded]}
     elif shape.task == "keypoints":
         seen = 2 * (rng.random((count, 17, 1)) < 0.7) * (rng.random((count, 1, 1)) < 0.7)
@@ -149,7 +154,7 @@ def as_coco(shape, seed):
         results |= {"keypoints": np.dstack([guessed, np.ones((len(guessed), 17, 1))]).reshape(len(guessed), -1)}
     width, height = shape.canvas
     truth = {
-        "info": {},
+        "info": {BENCHMARK_KEY: shape.benchmark} if shape.benchmark else {},
         "images": [
             {"id": each, "file_name": f"{each:012d}.jpg", "width": width, "height": height} for each in ids.tolist()
         ],
