@@ -108,7 +108,7 @@ def _uncovered(touched: _Stretches, image: Ints, grids: _Grids) -> tuple[_Stretc
     cuts = np.flatnonzero(is_cut)
     low, high = (np.searchsorted(cuts, origin + each) for each in (touched.top, touched.bottom))
     stretch, piece = expand(low, high - low)
-    owner = np.full(len(cuts), -1)
+    owner = np.full(len(cuts), -1, np.int64)
     np.maximum.at(owner, piece, touched.mask[stretch])
 
     changes = np.flatnonzero(np.diff(owner, prepend=-1))
@@ -126,7 +126,8 @@ def _enlarged(own: _Stretches, ownership: _Ownership, grids: _Grids) -> Spans:
     stretches, and the farther one only moves their ends.
     """
     mask = own.mask
-    width, height, cell, columns, rows = _Grids._make(each[mask] for each in grids)
+    width, height, columns, rows = (each[mask] for each in (grids.width, grids.height, grids.columns, grids.rows))
+    cell = grids.cell[mask]
     first = _ceiling(own.column * cell - 0.5)
     stretch, x = expand(first, np.minimum(_ceiling((own.column + 1) * cell - 0.5), width) - first)
     own_cell = cell[stretch]

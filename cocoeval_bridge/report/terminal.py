@@ -219,7 +219,7 @@ def show_audit(screen: Screen, audit: "Audit") -> None:
         screen.line(f"Probably side effects, to be checked again after the fix: {listed(effects, shown=12)}.", "dim")
     if audit.behaves_like and not audit.passed:
         screen.line(f"It gives the numbers of the {audit.behaves_like} convention: legitimate, but not COCO's.", "bold")
-    if not audit.form.startswith(("dicts", "files")):
+    if not audit.has_crowds_and_areas:
         screen.line(
             f"It takes {audit.form}, which cannot state crowds or areas, so it was not asked about those.", "dim"
         )

@@ -22,6 +22,7 @@ class Audit(Shown):
     behaves_like: str | None
     witnesses: Mapping[str, Witness]  # by check
     form: str  # in which the function was given each run
+    has_crowds_and_areas: bool = True  # that form can state them, so the function was asked about them
 
     @property
     def passed(self) -> bool:
@@ -47,6 +48,7 @@ def audit(candidate: Candidate, progress: Progress = silent) -> Audit:
         examination.behaves_like,
         witnesses,
         str(examination.candidate.form),
+        examination.candidate.form.states_crowds_and_areas,
     )
 
 
