@@ -17,7 +17,7 @@ from cocoeval_bridge.core.grid import Grid
 from cocoeval_bridge.core.masks.segmentations import decode
 from cocoeval_bridge.core.masks.sources import Rle
 from cocoeval_bridge.engine.conventions import by_name
-from cocoeval_bridge.engine.evaluate import Rescorer, evaluate
+from cocoeval_bridge.engine.evaluate import Scorer, evaluate
 from cocoeval_bridge.explain import coarse_labels
 from cocoeval_bridge.explain.coarse_masks import as_trainer_sees
 
@@ -97,7 +97,7 @@ def test_coarse_labels_are_drawn_on_one_grid_and_enlarged_bilinearly(input_size,
 
 
 def test_remembered_overlaps_change_no_result():
-    run, rescore = cb.load(*workload(task="segm", crowds=0.2), task="segm"), Rescorer("cpu")
+    run, rescore = cb.load(*workload(task="segm", crowds=0.2), task="segm"), Scorer("cpu")
     for grid, rules in [(Grid((0.75,)), COCO), (Grid(), by_name("ultralytics")), (Grid((0.1, 0.5)), COCO)] * 2:
         np.testing.assert_array_equal(rescore(run, grid, rules).precision, evaluate(run, grid, rules).precision)
 

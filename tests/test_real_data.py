@@ -6,8 +6,7 @@ import pytest
 from support import SHARED
 
 import cocoeval_bridge as cb
-from cocoeval_bridge.core.options import checked
-from cocoeval_bridge.workflows.score import stats_sized_otherwise
+from cocoeval_bridge.workflows.scoring_notes import sized_otherwise
 
 
 def cases(pattern):
@@ -28,7 +27,7 @@ def test_real_runs_agree_and_give_their_official_numbers(folder, case, cli, monk
     assert ran.json["counts"] == {key: case[key] for key in ("images", "objects", "detections")}
     if "official_with_pred_bbox" in case:
         run = cb.load(case["gt"], case["pred"], task=case["task"])
-        assert stats_sized_otherwise(run, checked({})) == pytest.approx(case["official_with_pred_bbox"], abs=1e-12)
+        assert cb.score(sized_otherwise(run)).stats == pytest.approx(case["official_with_pred_bbox"], abs=1e-12)
 
 
 @pytest.mark.parametrize(("folder", "case"), cases("benchmarks/*/expected.json"))

@@ -12,6 +12,7 @@ from torch import Tensor
 from cocoeval_bridge.benchmarks import BENCHMARKS, official_grid
 from cocoeval_bridge.core.convention import COCO, Convention
 from cocoeval_bridge.core.grid import NO_CAP, Grid
+from cocoeval_bridge.core.masks.segmentations import Masks
 from cocoeval_bridge.core.ragged import Floats, Ints
 from cocoeval_bridge.core.result import Curves, Result
 from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Run
@@ -30,32 +31,39 @@ from cocoeval_bridge.engine.tensors import RunTensors
 from cocoeval_bridge.engine.threads import engine_work, side_by_side
 
 
-@engine_work()
-def evaluate(
-    run: Run, grid: Grid | None = None, convention: Convention | None = None, device: str = "cpu", patient: bool = True
-) -> Result:
-    """Score a run; by default on its benchmark's grid and by its rules.
+class Scorer:
+    """Scores runs on one device. What two masks share is the same under all rules, so it counts that only once."""
 
-    Unless `patient`, a run in which very many boxes overlap each other raises TooManyPairs, where it would take long.
-    """
-    grid = grid or official_grid(run.task, run.benchmark)
-    return evaluate_tensors(RunTensors.of(run, device), grid, convention or BENCHMARKS[run.benchmark].rules, patient)
-
-
-class Rescorer:
-    """Scores a few runs by many sets of rules. What two masks share is the same under all, and is counted once."""
-
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str = "cpu") -> None:
         self._device = device
-        self._seen: dict[int, tuple[Run, RunTensors]] = {}  # by the run's `id`, which keeping the run keeps its own
+        self._memos: list[tuple[Masks | None, Masks | None, PairMemo]] = []  # with the objects' and detections' masks
 
     @engine_work()
-    def __call__(self, run: Run, grid: Grid, convention: Convention) -> Result:
-        if id(run) not in self._seen:
-            tensors = RunTensors.of(run, self._device)
-            memo = PairMemo(len(run.objects), len(run.detections), tensors.scores.device)
-            self._seen[id(run)] = run, replace(tensors, shared_pixels=memo)
-        return evaluate_tensors(self._seen[id(run)][1], grid, convention)
+    def __call__(
+        self, run: Run, grid: Grid | None = None, convention: Convention | None = None, patient: bool = True
+    ) -> Result:
+        """By default on the run's benchmark's grid and by its rules.
+
+        Unless `patient`, a run in which very many boxes overlap each other raises TooManyPairs, and does not take long.
+        """
+        tensors = RunTensors.of(run, self._device)
+        if run.objects.masks:
+            tensors = replace(tensors, shared_pixels=self._memo(run, tensors.scores.device))
+        grid = grid or official_grid(run.task, run.benchmark)
+        return evaluate_tensors(tensors, grid, convention or BENCHMARKS[run.benchmark].rules, patient)
+
+    def _memo(self, run: Run, device: torch.device) -> PairMemo:
+        for objects, detections, memo in self._memos:
+            if objects is run.objects.masks and detections is run.detections.masks:
+                return memo
+        memo = PairMemo(len(run.objects), len(run.detections), device)
+        self._memos.append((run.objects.masks, run.detections.masks, memo))
+        return memo
+
+
+def evaluate(run: Run, grid: Grid | None = None, convention: Convention | None = None, device: str = "cpu") -> Result:
+    """Score a run once, as a `Scorer` does."""
+    return Scorer(device)(run, grid, convention)
 
 
 @engine_work()

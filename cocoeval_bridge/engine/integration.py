@@ -62,16 +62,12 @@ def exact_area(points: Points, to_find: Tensor) -> Tensor:
 
     Recall rises by 1 / `to_find` at each true positive, so that is the sum of the envelope there, over `to_find`.
     """
-    # As ranks the precisions are whole numbers. Lowering each curve's below those of the one before then lets one
-    # running maximum serve all curves, with no rounding.
-    levels, rank = torch.unique(points.precision, return_inverse=True)
-    lowered = points.curve * len(levels)
-    envelope = take(levels, (rank - lowered).flip(0).cummax(0).values.flip(0) + lowered)
-    # A GPU adds in no fixed order, which would change the last bit.
-    sums = torch.zeros(len(to_find), dtype=envelope.dtype, device="cpu").index_add_(
-        0, points.curve.cpu(), envelope.cpu()
-    )
-    return sums.to(to_find.device) / to_find
+    # On the host, since a GPU adds in no fixed order, which would change the last bit.
+    curve, precision = points.curve.cpu().numpy(), points.precision.cpu().numpy()
+    # NumPy compares complex numbers by their real part first. So with minus the curve's number there, one running
+    # maximum from the end starts anew in each curve.
+    envelope = np.maximum.accumulate((precision * 1j - curve)[::-1])[::-1].imag
+    return torch.from_numpy(np.bincount(curve, envelope, len(to_find))).to(to_find.device, torch.float64) / to_find
 
 
 def trapezoid_area(curves: Sampled, ramp: Ramp) -> Tensor:

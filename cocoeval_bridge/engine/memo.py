@@ -1,6 +1,5 @@
 """Remembering what was measured of pairs, for a run that is scored by several sets of rules in turn."""
 
-import threading
 from collections.abc import Callable
 
 import torch
@@ -13,11 +12,10 @@ MOST_PAIRS = 5_000_000  # beyond this it remembers no more
 
 
 class PairMemo:
-    """A float64 for each pair of a detection and an object. Several threads may use it."""
+    """A float64 for each pair of a detection and an object. Threads that add at once only make it forget some."""
 
     def __init__(self, object_count: int, detection_count: int, device: torch.device) -> None:
         self._object_count, self._end = object_count, object_count * detection_count
-        self._lock = threading.Lock()
         # Rising keys and their values. The last key is above every pair's, so that a search always ends on one.
         self._known = torch.tensor([self._end], device=device), torch.zeros(1, dtype=torch.float64, device=device)
 
@@ -29,7 +27,7 @@ class PairMemo:
         if len(new):
             values.scatter_(0, new, measure(take(detections, new), take(objects, new)))
         if len(new) and len(known_keys) < MOST_PAIRS:
-            with self._lock:
-                ordered, order = stable_sort(torch.cat([self._known[0], take(keys, new)]), self._end + 1)
-                self._known = ordered, take(torch.cat([self._known[1], take(values, new)]), order)
+            known_keys, known_values = self._known  # another thread may have added to them meanwhile
+            ordered, order = stable_sort(torch.cat([known_keys, take(keys, new)]), self._end + 1)
+            self._known = ordered, take(torch.cat([known_values, take(values, new)]), order)
         return values

@@ -39,10 +39,10 @@ def attempts(
     run: Run, tools: Iterable[tuple[Grid, Convention]], metrics: Collection[str], input_size: int, device: str
 ) -> Iterator[Attempt]:
     """Each of `metrics` that each tool has, on the run as that tool saw it."""
-    from cocoeval_bridge.engine.evaluate import Rescorer
+    from cocoeval_bridge.engine.evaluate import Scorer
     from cocoeval_bridge.explain.coarse_masks import as_trainer_sees
 
-    evaluate, coarse = Rescorer(device), cache(lambda: as_trainer_sees(run, input_size))
+    evaluate, coarse = Scorer(device), cache(lambda: as_trainer_sees(run, input_size))
     for grid, rules in tools:
         is_coarse = has_coarse_masks(rules, run)
         quick = rules if set(metrics) & set(OPERATING_POINT) else replace(rules, operating_point=False)

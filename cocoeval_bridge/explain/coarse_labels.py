@@ -126,18 +126,15 @@ def _enlarged(own: _Stretches, ownership: _Ownership, grids: _Grids) -> Spans:
     stretches, and the farther one only moves their ends.
     """
     mask = own.mask
-    width, height, columns, rows = (each[mask] for each in (grids.width, grids.height, grids.columns, grids.rows))
-    cell = grids.cell[mask]
+    width, height, cell, rows = grids.width[mask], grids.height[mask], grids.cell[mask], grids.rows[mask]
     first = _ceiling(own.column * cell - 0.5)
     stretch, x = expand(first, np.minimum(_ceiling((own.column + 1) * cell - 0.5), width) - first)
     own_cell = cell[stretch]
     towards_right = (x + 0.5) / own_cell - 0.5 - own.column[stretch]
     weight = np.minimum(np.abs(towards_right), 0.5 - 1e-9)  # of the farther column
     side = stretch + len(mask) * (towards_right > 0)  # into values for the left neighbours, followed by the right ones
-    neighbours = [
-        ownership.first_cell[mask] + each * (rows + 1)
-        for each in (np.maximum(own.column - 1, 0), np.minimum(own.column + 1, columns - 1))
-    ]
+    beside: Ints = np.clip([own.column - 1, own.column + 1], 0, grids.columns[mask] - 1)
+    neighbours = ownership.first_cell[mask] + beside * (rows + 1)  # [2, stretches], those columns' first cells
 
     def inset(outer: Ints, inner: Ints) -> Floats:
         """How far from the row of cells `outer` towards `inner` the interpolation passes a half."""

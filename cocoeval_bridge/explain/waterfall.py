@@ -9,7 +9,7 @@ from cocoeval_bridge.core.file_names import base_name, without_image_suffix
 from cocoeval_bridge.core.findings import listed
 from cocoeval_bridge.core.ragged import Bools, Floats
 from cocoeval_bridge.core.result import Result
-from cocoeval_bridge.engine.evaluate import Rescorer
+from cocoeval_bridge.engine.evaluate import Scorer
 from cocoeval_bridge.explain.stages import TITLES, UNCHANGED, Stage
 
 SHOWN = 3
@@ -32,7 +32,7 @@ class Step:
 def waterfall(stages: Sequence[Stage], metric: str, device: str) -> tuple[float, float, list[Step]]:
     """The first and the last stage's `metric`, such as AP50, and steps that sum to the way from one to the other."""
     results: list[Result] = []
-    evaluate = Rescorer(device)
+    evaluate = Scorer(device)
     for index, stage in enumerate(stages):
         before = stages[index - 1]
         same = index and stage.run is before.run and (stage.convention, stage.grid) == (before.convention, before.grid)

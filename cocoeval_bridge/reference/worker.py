@@ -130,6 +130,7 @@ def _load_results(labels: Any, results: list[dict[str, Any]]) -> Any:
     if "segmentation" in results[0]:
         for result in results:  # nor any mask but compressed RLE
             result["segmentation"] = labels.annToRLE(result)
+            result.setdefault("bbox", [])  # as good as none, and it spares working out a box that nothing reads
     if "keypoints" in results[0]:
         for result in results:  # pycocotools would make an array of the list at every use
             result["keypoints"] = np.array(result["keypoints"])

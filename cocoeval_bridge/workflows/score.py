@@ -7,10 +7,9 @@ from functools import partial
 import numpy as np
 
 from cocoeval_bridge.benchmarks import BENCHMARKS, chosen_grid
-from cocoeval_bridge.core.boxes import box_area
 from cocoeval_bridge.core.convention import Convention
-from cocoeval_bridge.core.findings import Finding, InputError, by_weight, counted, finding, refusal
-from cocoeval_bridge.core.grid import NO_CAP, Grid
+from cocoeval_bridge.core.findings import InputError, finding, refusal
+from cocoeval_bridge.core.grid import Grid
 from cocoeval_bridge.core.options import Options, refuse_ignored
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Run
@@ -73,10 +72,12 @@ def refuse_unused(options: Options, task: str, benchmark: str) -> None:
 
 
 def score(run: Run, options: Options) -> Result:
-    from cocoeval_bridge.engine.evaluate import evaluate
+    from cocoeval_bridge.engine.evaluate import Scorer
+    from cocoeval_bridge.workflows.scoring_notes import all_findings
 
-    result = evaluate(run, *rules(options, run.task, run.benchmark), options["device"])
-    return replace(result, run=run, list_findings=partial(_all_findings, run, result, options))
+    scorer, (grid, convention) = Scorer(options["device"]), rules(options, run.task, run.benchmark)
+    result = scorer(run, grid, convention)
+    return replace(result, run=run, list_findings=partial(all_findings, scorer, run, grid, convention, result))
 
 
 def tried_by(
@@ -107,78 +108,3 @@ def require_number(run: Run, result: Result) -> None:
         )
         message = f"{name} has nothing to find, so there is no AP: {why}. Check the file, the split and any subset."
         raise InputError([*run.findings, finding("no-objects", message)])
-
-
-def stats_sized_otherwise(run: Run, options: Options) -> Stats:
-    """The summary if mask or keypoint results were sized the other way: by their `bbox`, or else by their own shape."""
-    found = run.detections
-    area = TASKS[run.task].own_area(found) if run.source.result_boxes == "gives-size" else box_area(found.boxes)
-    return score(replace(run, detections=replace(found, area=area)), options).stats
-
-
-def _all_findings(run: Run, result: Result, options: Options) -> list[Finding]:
-    return list(by_weight([*run.findings, *scoring_notes(run, result, options)]))
-
-
-def scoring_notes(run: Run, result: Result, options: Options) -> list[Finding]:
-    """The notes that take a second scoring to make."""
-    return [*_cap_note(run, result, options), *_box_size_note(run, result, options)]
-
-
-def _cap_note(run: Run, result: Result, options: Options) -> list[Finding]:
-    from cocoeval_bridge.engine.evaluate import evaluate
-    from cocoeval_bridge.engine.overlaps.pairs import TooManyPairs
-
-    grid, convention = rules(options, run.task, run.benchmark)
-    matches = result.matches
-    assert matches is not None
-    limit = result.grid.max_dets[-1]
-    cut = len(run.detections) - int((matches.rank < limit).sum())
-    if not cut or result.main is None or convention.cap == "none":
-        return []
-    cap = {
-        "class": f"{limit} an image and class",
-        "image": f"{convention.image_cap} an image",
-        "best-of-data-set": f"{limit:,} a class",
-    }.get(convention.cap, f"{limit} an image")
-    uncapped = replace(grid, max_dets=(NO_CAP,)), replace(convention, cap="none", class_caps=None, by_size=False)
-    try:
-        free = evaluate(run, *uncapped, options["device"], patient=False)
-    except TooManyPairs:
-        message = (
-            f"The cap of {cap} cuts {counted(cut, 'detection')}. So many boxes overlap each other that what this costs "
-            "was not measured; a higher --max-dets shows it."
-        )
-        return [finding("check-incomplete", message)]
-    assert free.matches is not None
-    lost = int(free.matches.at(grid.iou[0]).true_positive.sum() - matches.at(grid.iou[0]).true_positive.sum())
-    if not lost:
-        return []
-    cut -= len(run.detections) - len(free.matches.ranked)  # those that other rules leave out
-    change = (free.main or 0) - result.main
-    message = (
-        f"The cap of {cap} cuts {counted(cut, 'detection')}, with {counted(lost, 'real match')} among them. "
-        f"With no cap, {free.main_name} would be {free.main:.4f} ({change:+.2g}). --max-dets raises the cap; "
-        "say so if you publish with it."
-    )
-    return [finding("cap-cuts-matches", message)]
-
-
-def _box_size_note(run: Run, result: Result, options: Options) -> list[Finding]:
-    if run.source.result_boxes == "none":
-        return []
-    other = stats_sized_otherwise(run, options)
-    changes = [
-        f"{name} {value:.4f} (here {result.stats[name]:.4f})"
-        for name, value in other.items()
-        if value != result.stats[name]
-    ]
-    if not changes:
-        return []
-    scorer = "The lvis package" if BENCHMARKS[run.benchmark].needs_image_checks else "Plain pycocotools"
-    cause = f"{scorer} sizes each result by its `bbox`, which COCO's format leaves out, and would print"
-    if run.source.result_boxes == "gives-size":
-        cause = (
-            "pycocotools loads polygon results only when their `bbox` sizes them. Sized by their masks, they would give"
-        )
-    return [finding("bbox-sizes-differ", f"{cause} {', '.join(changes)}. The other numbers are the same.")]

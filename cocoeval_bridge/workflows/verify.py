@@ -37,7 +37,6 @@ from cocoeval_bridge.workflows.score import (
     require_number,
     rules,
     score,
-    scoring_notes,
     tried_by,
 )
 
@@ -192,7 +191,7 @@ def verify(
 
         with engine_work(cores=None if pending.cached else 1):  # the workers fill the cores
             engine = score(run, options)
-            notes = scoring_notes(run, engine, options)
+            notes = [each for each in engine.findings if each not in run.findings]
             compared = (
                 score(run, by_official_rules(options, run.benchmark))
                 if claims and not convention.is_official
