@@ -259,12 +259,13 @@ def test_every_command(shapes, benchmark, cli, tmp_path):
 @pytest.mark.parametrize("benchmark", ["lvis", "visdrone"])
 def test_a_resample_is_the_run_with_those_images(shapes, benchmark):
     from cocoeval_bridge.core.summary import class_mean
-    from cocoeval_bridge.engine.replay import Resampler
+    from cocoeval_bridge.engine.resampling import Resampler
 
     run = cb.load((as_visdrone if benchmark == "visdrone" else as_lvis)(shapes), shapes.json)
     resampler, copies = Resampler(run, cb.score(run)), np.arange(20)[None] % 3 == 1
-    (values,) = class_mean(resampler.class_values(copies), resampler.class_weights(copies))[:, :3]
-    assert values == pytest.approx(list(cb.score(run.on_images(np.flatnonzero(copies[0]))).stats.values())[:3])
+    (values,) = class_mean(resampler.class_values(copies), resampler.class_weights(copies))
+    alone = cb.score(run.on_images(np.flatnonzero(copies[0]))).stats
+    np.testing.assert_allclose(values, np.array([alone[name] for name in resampler.statistics], float), atol=1e-14)
 
 
 def test_a_record_notices_a_changed_list_of_classes(shapes, cli, tmp_path):

@@ -16,7 +16,7 @@ from support import FIXTURES, SHAPES_AP, edit, workload
 import cocoeval_bridge as cb
 from cocoeval_bridge.core.process_state import warnings_ignored
 from cocoeval_bridge.core.summary import class_mean
-from cocoeval_bridge.engine.replay import Resampler
+from cocoeval_bridge.engine.resampling import Resampler
 from cocoeval_bridge.reference import cache
 from cocoeval_bridge.reference.pool import Pool
 from cocoeval_bridge.reference.process import Installation

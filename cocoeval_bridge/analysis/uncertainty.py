@@ -18,7 +18,7 @@ from cocoeval_bridge.core.ragged import Floats
 from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.core.summary import class_mean
-from cocoeval_bridge.engine.replay import Resampler
+from cocoeval_bridge.engine.resampling import Resampler
 
 Interval = tuple[float, float]
 RISK = 0.05  # that an interval misses

@@ -1,11 +1,10 @@
-"""Scoring again from matches that are already made: on some of the images, or with outcomes reordered or changed.
+"""Scoring again from matches that are already made: with the outcomes reordered or changed.
 
-Matching stays within an image, so none of these needs it done again. Only the last stage is repeated.
+Only the last stage is repeated.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,16 +19,13 @@ from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.core.summary import Statistic, Summariser
 from cocoeval_bridge.engine.accumulate import Accumulator, Arrays
 from cocoeval_bridge.engine.blocks import Outcomes, detection_lanes, totals_by_class
-from cocoeval_bridge.engine.curves import Steps, false_if_unmatched, steps_by_word
+from cocoeval_bridge.engine.curves import Steps
 from cocoeval_bridge.engine.integration import INTEGRATION_RULES
 from cocoeval_bridge.engine.lanes import Lanes
-from cocoeval_bridge.engine.primitives import offsets_of, take, where_true
+from cocoeval_bridge.engine.primitives import take
 from cocoeval_bridge.engine.sorting import falling_order, stable_sort
-from cocoeval_bridge.engine.threads import engine_work, side_by_side
+from cocoeval_bridge.engine.threads import engine_work
 
-PASS_SIZE = 2_000_000  # steps, over all the subsets whose false positives are counted together
-MOST_IN_A_PASS = 16  # subsets
-WORTH_THREADS = 20_000  # steps
 MEAN_AP = Statistic(recall=False)
 
 
@@ -59,8 +55,7 @@ class Replay:
         columns = map(torch.from_numpy, (class_starts, found.scores[ranked], matches.rank, matches.inside))
         self._outcomes = Outcomes(slice(0, self._class_count), *columns, matched, hit)  # type: ignore[call-arg]
 
-    def _arrays(self, outcomes: Outcomes, counted: Tensor, steps: Sequence[Steps] | None = None) -> Arrays:
-        to_find = totals_by_class(self._object_label, counted, self._class_count)
+    def _arrays(self, outcomes: Outcomes, to_find: Tensor, steps: Sequence[Steps] | None = None) -> Arrays:
         accumulator = Accumulator(to_find, self._grid, self.panels, self._rules, with_scores=False)
         accumulator.add(outcomes, steps)
         return accumulator.finish()
@@ -77,6 +72,7 @@ class Reorderer(Replay):
 
     def __init__(self, run: Run, result: Result) -> None:
         super().__init__(run, result, [result.main_name])
+        self._to_find = totals_by_class(self._object_label, self._counted, self._class_count)
 
     @engine_work()
     def by_threshold(self, keys: Ints) -> Floats:
@@ -87,116 +83,9 @@ class Reorderer(Replay):
             for table in (outcomes.inside, outcomes.matched, outcomes.hit)
         )
         outcomes = replace(outcomes, rank=take(outcomes.rank, order), inside=inside, matched=matched, hit=hit)
-        summariser = self._summariser(self._arrays(outcomes, self._counted), self._result.curves.weights)
+        summariser = self._summariser(self._arrays(outcomes, self._to_find), self._result.curves.weights)
         (statistic,) = self.statistics.values()
         return np.array([summariser.overall(statistic._replace(iou=each)) or 0 for each in self._grid.iou])
-
-
-class _Tally(NamedTuple):
-    """Amounts to add up, each on an image and in a class."""
-
-    image: Ints
-    label: Ints
-    amount: Floats
-
-    def by_class(self, subset: Bools, class_count: int) -> Floats:
-        return np.bincount(self.label, self.amount * subset[self.image], class_count).astype(np.float64)
-
-
-class Resampler(Replay):
-    """The summary on subsets of the images, as COCOeval gives it with only those. A subset is bool [images].
-
-    The steps of the whole run serve every subset: one on an image that is left out changes nothing. Only the false
-    positives between steps have to be counted again, and one pass over the detections does that for many subsets.
-    """
-
-    @engine_work()
-    def __init__(self, run: Run, result: Result, names: Collection[str] | None = None) -> None:
-        super().__init__(run, result, names)
-        assert result.matches is not None
-        held = np.column_stack([run.objects.image, run.objects.label])[result.matches.counted[0]]
-        self._images_and_classes = None if result.curves.weights is None else np.unique(held, axis=0).T
-        self._object_image = torch.from_numpy(run.objects.image)
-        image = torch.from_numpy(run.detections.image[result.matches.ranked])
-        self._steps = steps_by_word(self._outcomes, self._grid, self.panels)
-        self._step_images = [take(image, steps.row) for steps in self._steps]
-        # In the order in which `Steps.new_false` counts them.
-        are_false = false_if_unmatched(self._outcomes, self._grid, self.panels)
-        self._false_images = torch.cat([take(image, where_true(each)) for each in are_false])
-        self._recalls = {
-            place: self._found_and_to_find(run, each)
-            for place, each in enumerate(self.statistics.values())
-            if each.recall
-        }
-
-    def _found_and_to_find(self, run: Run, statistic: Statistic) -> list[_Tally]:
-        """The two sides of a recall. A detection counts by the share of the thresholds at which it is a hit."""
-        grid, matches, panel = self._grid, self._result.matches, statistic.panel(self._grid)
-        assert matches is not None and panel is not None
-        (area, cap), hit = panel, self._outcomes.hit.numpy()
-        places = np.flatnonzero(hit.any(axis=0) & (matches.rank < grid.max_dets[cap]))
-        thresholds = range(len(grid.iou)) if statistic.iou is None else [grid.iou_index(statistic.iou) or 0]
-        share = np.mean([Lanes.of(grid).has(hit[:, places], each, area) for each in thresholds], axis=0)
-        found, objects = matches.ranked[places[share > 0]], np.flatnonzero(matches.counted[area])
-        return [
-            _Tally(run.detections.image[found], grid.class_of(run.detections.label[found]), share[share > 0]),
-            _Tally(run.objects.image[objects], grid.class_of(run.objects.label[objects]), np.ones(len(objects))),
-        ]
-
-    def arrays(self, subsets: Bools) -> Iterator[Arrays]:
-        """For each row of `subsets`, the arrays for `self.panels`."""
-        by_image = torch.from_numpy(subsets).T.float().contiguous()
-        new_false = [self._false_counts(steps, by_image) for steps in self._steps]
-        for number, is_in in enumerate(torch.from_numpy(subsets)):
-            own_steps = []
-            for steps, images, counts in zip(self._steps, self._step_images, new_false, strict=True):
-                kept = take(is_in.short(), images)
-                own_steps.append(
-                    Steps(steps.starts, steps.row, steps.hit * kept, steps.not_false * kept, counts[number])
-                )
-            yield self._arrays(self._outcomes, self._counted & take(is_in, self._object_image), own_steps)
-
-    def _false_counts(self, steps: Steps, by_image: Tensor) -> Tensor:
-        """int32 [subsets, S]: `steps.new_false` in each subset. `by_image` is [images, subsets], 0 or 1.
-
-        `embedding_bag` sums the rows of a table over consecutive bags of indices; here, over each step's images.
-        """
-        table = (
-            by_image if len(self._false_images) <= 2**24 else by_image.double()
-        )  # float32 counts exactly up to there
-        bags = offsets_of(steps.new_false.long())[:-1]
-        return torch.nn.functional.embedding_bag(self._false_images, table, bags, mode="sum").int().T.contiguous()
-
-    @engine_work()
-    def class_values(self, subsets: Bools) -> Floats:
-        """[subsets, statistics, classes], NaN where a class has nothing to find."""
-        step_count = len(self._steps[0].row)
-        together = min(PASS_SIZE // (step_count + 1) + 1, MOST_IN_A_PASS)
-        passes = [subsets[start : start + together] for start in range(0, len(subsets), together)]
-
-        def values(some: Bools) -> list[Floats]:
-            return list(map(self._class_values, some, self.arrays(some)))
-
-        return np.concatenate(side_by_side(values, passes, self._counted.device, step_count > WORTH_THREADS))
-
-    def class_weights(self, subsets: Bools) -> Floats | None:
-        """[subsets, 1, classes] for the means of `class_values`; None if the classes weigh alike."""
-        if self._images_and_classes is None:
-            return None
-        image, label = self._images_and_classes
-        return np.array([[np.bincount(label, is_in[image], self._class_count)] for is_in in subsets], np.float64)
-
-    def _class_values(self, subset: Bools, arrays: Arrays) -> Floats:
-        values, summariser = np.full((len(self.statistics), self._class_count), np.nan), self._summariser(arrays)
-        for place, statistic in enumerate(self.statistics.values()):
-            if statistic.recall:
-                found, to_find = (each.by_class(subset, self._class_count) for each in self._recalls[place])
-                np.divide(found, to_find, out=values[place], where=to_find > 0)
-            else:
-                values[place, arrays.labels.numpy()] = summariser.by_class(statistic)
-        counts_empty = [each.counts_empty for each in self.statistics.values()]
-        values[counts_empty] = np.nan_to_num(values[counts_empty])
-        return values
 
 
 @engine_work()

@@ -107,7 +107,7 @@ def parse_annotations(data: JsonData, findings: Findings) -> ParsedTruth:
         raise refusal("oriented-boxes", f"{geometry.place(int(np.argmax(lengths == RECTANGLE_VALUES)))} {FIVE_VALUES}")
     if (lengths != 4).any():
         stated_boxes = [each if len(each) == 4 else NO_BOX for each in stated_boxes]
-    boxes = box_rows(stated_boxes).copy()
+    boxes = box_rows(stated_boxes)
 
     sizes = np.array([(each.width or 0, each.height or 0) for each in file.images])
     point_count = geometry.usual_point_count() or len(file.categories[0].keypoints or ())

@@ -5,7 +5,7 @@ import math
 import operator
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
 from pathlib import Path
@@ -197,9 +197,10 @@ def _as_list(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} is among them")
 
 
-def box_rows(boxes: Iterable[Sequence[float]]) -> Floats:
+def box_rows(boxes: Sequence[Sequence[float]]) -> Floats:
     """[N, 4] from rows of exactly four Python floats."""
-    return np.frombuffer(packed(reduce(operator.iadd, boxes, []))).reshape(-1, 4)
+    batches = (boxes[start : start + BATCH_ITEMS] for start in range(0, len(boxes), BATCH_ITEMS))
+    return np.frombuffer(bytearray().join(packed(reduce(operator.iadd, each, [])) for each in batches)).reshape(-1, 4)
 
 
 class Distinct(dict[Any, int]):
