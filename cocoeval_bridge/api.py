@@ -56,7 +56,7 @@ if TYPE_CHECKING:  # each job imports its own modules, so that none pays for pan
     from cocoeval_bridge.workflows.reproduce import Reproduction
     from cocoeval_bridge.workflows.table import Table
     from cocoeval_bridge.workflows.table_record import TableReproduction
-    from cocoeval_bridge.workflows.verify import Verification
+    from cocoeval_bridge.workflows.verification import Verification
 
 Sizes = Mapping[str, tuple[float, float]]
 
@@ -108,7 +108,7 @@ def save(verification: "Verification | Table", out: AnyPath) -> list[Path]:
     """Write the record, tables and methods of a verification or of a paper's table, as the command's --out does."""
     from cocoeval_bridge.report import bundles
     from cocoeval_bridge.workflows.record import record_file
-    from cocoeval_bridge.workflows.verify import Verification
+    from cocoeval_bridge.workflows.verification import Verification
 
     folder = Path(out)
     if not isinstance(verification, Verification):

@@ -20,7 +20,7 @@ from cocoeval_bridge.core.process_state import collector_paused, prints_dropped
 from cocoeval_bridge.engine.evaluate import evaluate
 
 if TYPE_CHECKING:
-    from cocoeval_bridge.workflows.verify import Verification
+    from cocoeval_bridge.workflows.verification import Verification
 
 __all__ = ["COCOeval", "Params", "PlainCOCOeval"]
 

@@ -13,7 +13,7 @@ from cocoeval_bridge.report import documents, explained, pull_request, wording
 from cocoeval_bridge.report.tables import as_csv, as_markdown, in_all_formats, latex_text, markdown_text
 from cocoeval_bridge.workflows import record
 from cocoeval_bridge.workflows.explain import Explanation
-from cocoeval_bridge.workflows.verify import Verification
+from cocoeval_bridge.workflows.verification import Verification
 
 if TYPE_CHECKING:
     from cocoeval_bridge.analysis.history import History

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from cocoeval_bridge.workflows.reproduce import Reproduction
     from cocoeval_bridge.workflows.table import Table
     from cocoeval_bridge.workflows.table_record import TableReproduction
-    from cocoeval_bridge.workflows.verify import Verification
+    from cocoeval_bridge.workflows.verification import Verification
 
 Document = dict[str, Any]
 

@@ -16,7 +16,7 @@ from cocoeval_bridge.workflows.compare import Comparison
 from cocoeval_bridge.workflows.diagnose import Diagnostics
 from cocoeval_bridge.workflows.explain import Explanation
 from cocoeval_bridge.workflows.table import Table
-from cocoeval_bridge.workflows.verify import Verification
+from cocoeval_bridge.workflows.verification import Verification
 
 STYLES = {"bold": "font-weight:bold", "dim": "opacity:0.7", "": ""}
 

@@ -30,7 +30,7 @@ from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.version import VERSION
 from cocoeval_bridge.workflows.diagnose import Diagnostics
 from cocoeval_bridge.workflows.explain import Explanation
-from cocoeval_bridge.workflows.verify import Verification
+from cocoeval_bridge.workflows.verification import Verification
 
 OVERLAYS = 6
 MOST_ROWS = 1500  # of a table in the page; the CSV has all

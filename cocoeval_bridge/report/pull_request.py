@@ -5,7 +5,7 @@ import pandas as pd
 from cocoeval_bridge.explain.claims import CheckedClaim
 from cocoeval_bridge.report import wording
 from cocoeval_bridge.report.tables import as_markdown, markdown_text
-from cocoeval_bridge.workflows.verify import Verification
+from cocoeval_bridge.workflows.verification import Verification
 
 
 def summary(verification: Verification) -> str:

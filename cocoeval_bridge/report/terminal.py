@@ -17,7 +17,7 @@ from cocoeval_bridge.report.text import cell_text, signed, span
 from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.workflows.explain import Explanation
 from cocoeval_bridge.workflows.model_card import COSTS, ModelCard
-from cocoeval_bridge.workflows.verify import Verification
+from cocoeval_bridge.workflows.verification import Verification
 
 if TYPE_CHECKING:
     import pandas as pd

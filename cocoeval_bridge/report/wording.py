@@ -14,7 +14,7 @@ from cocoeval_bridge.report.text import cell_text, span
 from cocoeval_bridge.tasks import TASKS
 from cocoeval_bridge.version import VERSION
 from cocoeval_bridge.workflows.model_card import ModelCard
-from cocoeval_bridge.workflows.verify import Verification
+from cocoeval_bridge.workflows.verification import Verification
 
 REPAIR_PHRASES = {
     "annotation-id-zero": "annotation ids renumbered from 1",

@@ -19,7 +19,8 @@ from cocoeval_bridge.core.run import Run
 from cocoeval_bridge.core.shown import Shown
 from cocoeval_bridge.workflows.differences import Difference, Side, difference, have_same_truth
 from cocoeval_bridge.workflows.model_card import COSTS, ModelCard, card_beside, completed, costs_of
-from cocoeval_bridge.workflows.verify import Verification, verify
+from cocoeval_bridge.workflows.verification import Verification
+from cocoeval_bridge.workflows.verify import verify
 
 DEFAULT_REPLICATES = 1000
 

@@ -18,7 +18,8 @@ from cocoeval_bridge.explain.stages import TITLES, Stage, coarse_mask_stages, kn
 from cocoeval_bridge.workflows.as_written import repairs_of
 from cocoeval_bridge.workflows.model_card import card_beside
 from cocoeval_bridge.workflows.score import by_official_rules, convention_named, rules, tried_by
-from cocoeval_bridge.workflows.verify import Verification, verify
+from cocoeval_bridge.workflows.verification import Verification
+from cocoeval_bridge.workflows.verify import verify
 
 if TYPE_CHECKING:
     from cocoeval_bridge.explain.waterfall import Step

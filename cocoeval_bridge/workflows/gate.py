@@ -11,7 +11,7 @@ from cocoeval_bridge.diff.cells import ROUNDING
 from cocoeval_bridge.workflows.record import Record, describe, read_record, record_file
 from cocoeval_bridge.workflows.reproduce import input_changes
 from cocoeval_bridge.workflows.score import by_official_rules, rules
-from cocoeval_bridge.workflows.verify import Verification
+from cocoeval_bridge.workflows.verification import Verification
 
 CLASSES_SHOWN = 5
 GRID_FLAGS = {"iou": "iou", "max_dets": "max-dets", "areas": "sizes", "class_agnostic": "class-agnostic"}

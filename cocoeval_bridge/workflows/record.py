@@ -18,7 +18,7 @@ from cocoeval_bridge.core.run import DEFAULT_BENCHMARK, Images, Run, Shapes
 from cocoeval_bridge.core.summary import Stats
 from cocoeval_bridge.formats.syntax.json_data import JsonText
 from cocoeval_bridge.version import VERSION
-from cocoeval_bridge.workflows.verify import Verification
+from cocoeval_bridge.workflows.verification import Verification
 
 FORMAT_VERSION = 2
 INTERVAL_METHOD = "half-samples"  # format version 1 had the bootstrap, stretched by an estimate of the bias

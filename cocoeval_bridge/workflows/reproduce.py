@@ -15,7 +15,8 @@ from cocoeval_bridge.workflows import record as records
 from cocoeval_bridge.workflows.load import load_run
 from cocoeval_bridge.workflows.record import Input, Record
 from cocoeval_bridge.workflows.score import by_official_rules
-from cocoeval_bridge.workflows.verify import Verification, verify
+from cocoeval_bridge.workflows.verification import Verification
+from cocoeval_bridge.workflows.verify import verify
 
 TOLERANCE = 1e-12  # NumPy may sum a mean in another order on another machine
 OTHER_DRAWS = "The intervals were not compared, since another NumPy may draw other images."

@@ -18,7 +18,7 @@ from cocoeval_bridge.core.shown import Shown
 from cocoeval_bridge.core.summary import Stats
 from cocoeval_bridge.workflows.differences import Difference, Side, difference
 from cocoeval_bridge.workflows.model_card import COSTS, ModelCard
-from cocoeval_bridge.workflows.verify import Verification
+from cocoeval_bridge.workflows.verification import Verification
 
 PER_CLASS = "_per_class"
 

@@ -15,7 +15,7 @@ from cocoeval_bridge.workflows.record import FORMAT_VERSION, INTERVAL_METHOD, Re
 from cocoeval_bridge.workflows.reproduce import OTHER_DRAWS, Change, Recomputed, differing, has_same_draws, reproduce
 from cocoeval_bridge.workflows.run_refusals import RunRefusals
 from cocoeval_bridge.workflows.table import Design, Row, Table, make_entry
-from cocoeval_bridge.workflows.verify import Verification
+from cocoeval_bridge.workflows.verification import Verification
 
 
 class RecordedRun(msgspec.Struct):

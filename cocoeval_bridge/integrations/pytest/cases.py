@@ -14,7 +14,8 @@ from cocoeval_bridge.report.text import printable
 from cocoeval_bridge.workflows.gate import held_to, read_baseline
 from cocoeval_bridge.workflows.load import load_runs
 from cocoeval_bridge.workflows.recheck import recheck
-from cocoeval_bridge.workflows.verify import Verification, verify
+from cocoeval_bridge.workflows.verification import Verification
+from cocoeval_bridge.workflows.verify import verify
 
 Case = tuple[str, str, str]  # name, outcome (passed, failed or skipped), message; a plain tuple, for xdist to send
 LINES_SHOWN = 30

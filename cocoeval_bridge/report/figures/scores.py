@@ -10,7 +10,7 @@ from cocoeval_bridge.core.result import Result
 from cocoeval_bridge.report import explained
 from cocoeval_bridge.report.figures.canvas import BLUE, FAINT, INK, SKY, VERMILION, label, new_figure
 from cocoeval_bridge.workflows.explain import Explanation
-from cocoeval_bridge.workflows.verify import Verification
+from cocoeval_bridge.workflows.verification import Verification
 
 MOST_CLASSES = 40
 ROW_HEIGHT = 0.19
