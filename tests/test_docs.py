@@ -52,9 +52,6 @@ def test_every_finding_is_in_the_table():
 
 
 def test_links_lead_somewhere():
-    links = [
-        page.parent / target
-        for page in PAGES
-        for target in re.findall(r"\]\(([^):#]+)(?:#[\w-]+)?\)", page.read_text("utf-8"))
-    ]
+    to_file = re.compile(r"\]\(([^):#]+)(?:#[\w-]+)?\)")
+    links = [page.parent / target for page in PAGES for target in to_file.findall(page.read_text("utf-8"))]
     assert links and [link for link in links if not link.exists()] == []
