@@ -13,6 +13,7 @@ from support import edit, workload
 
 import cocoeval_bridge as cb
 from cocoeval_bridge.analysis.uncertainty import Spread, difference_interval
+from cocoeval_bridge.report import paper_table
 from cocoeval_bridge.workflows.differences import have_same_truth
 
 METHODS = {"Base_line": 0.06, "Twin & co": 0.06, "Ours": 0.01}
@@ -73,6 +74,18 @@ def test_a_table_is_the_mean_of_its_seeds(shapes, paper, cli, tmp_path):
         assert b"/Type3" not in (content := (tmp_path / f"out/{name}.pdf").read_bytes()) and b"/FontFile2" in content
 
 
+def test_a_small_cost_keeps_two_digits_and_the_caption_explains_only_marks_that_are_there(shapes, paper):
+    paper.write_text(
+        "datasets: {Set: data.yaml}\ncolumns: [AP, gflops]\ncosts: tiny.csv\n"
+        "methods: {A: {Set: [a0.json, a1.json]}, B: {Set: [b0.json, b1.json]}}"
+    )
+    shapes.write("tiny.csv", "name,gflops\nA,0.0314\nB,2\n")
+    for cut, name in enumerate(("a0", "a1", "b0", "b1")):
+        shapes.write(f"{name}.json", json.dumps(shapes.results()[cut:]))
+    text = paper_table.as_markdown(cb.table(paper, bootstrap=20))
+    assert "**0.031**" in text and "2.000" in text and "†" not in text and "No change has" in text
+
+
 def test_the_latex_fits_one_of_two_columns(paper, tmp_path, missing):
     paper.write_text(PAPER.replace("Twin & co", "α-IoU ✓"), "utf-8")
     cb.table(paper, tmp_path / "out", bootstrap=20)
@@ -121,7 +134,7 @@ def test_all_faults_are_reported_in_one_go(shapes, paper, cli):
         ("{Shapes: {pred", "{Shape: {pred", "'Shape'"),
         ("Discs: runs/1/seed0", "Discs: []", "each run of Twin & co on Discs"),
         ("datasets:", "datasets:\n  Idle: data.yaml", "no method has runs on Idle"),
-        ("costs: costs.csv", "", "No run's parameters"),
+        ("costs: costs.csv", "", "No run has a value for the column"),
     ],
 )
 def test_a_slip_in_the_description_is_named(paper, cli, old, new, named):

@@ -1,5 +1,6 @@
 """A paper's table as it is printed: in percent, with deviations, the best in bold, and a paragraph of methods."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -53,6 +54,8 @@ def _block(table: Table, dataset: str) -> Block:
     columns = {}
     for name in rows[0].mean:
         heading, unit, decimals = COST_COLUMNS.get(name, (name, 0.01, digits))
+        if name in COST_COLUMNS and (costs := [cost for row in rows if (cost := row.mean[name])]):
+            decimals = max(decimals, 1 - math.floor(math.log10(min(costs) / unit)))  # two digits of the smallest
         columns[heading] = _cells(rows, name, unit, decimals)
         if name == metric and changes:
             columns[DELTA + metric] = change_cells
@@ -108,8 +111,9 @@ def as_latex(table: Table) -> str:
             tabulars.append(alike := [])
         alike.append(block)
     return (
-        "% Needs booktabs and graphicx. Put it in a table environment; caption.tex has a caption.\n"
-        r"{\footnotesize\setlength{\tabcolsep}{3pt}\providecommand{\resizebox}[3]{#3}\centering" + "\n"
+        r"% Needs booktabs and graphicx. Use: \begin{table}\caption{\protect\input{caption}}\input{table}\end{table}"
+        + "\n"
+        + r"{\footnotesize\setlength{\tabcolsep}{3pt}\providecommand{\resizebox}[3]{#3}\centering\medskip" + "\n"
         + "\\par\\medskip\n".join(map(_tabular, tabulars))
         + "\\par}\n"
     )  # fmt: skip
@@ -171,8 +175,10 @@ def caption(table: Table) -> str:
     changes = [each for _, each in table.all_differences]
     if changes:
         parts.append(f"{DELTA}: the change from {table.design.baseline}.")
-    if any(each.counts_seeds for each in changes):
+    if any(each.counts_seeds and each.distinguishable for each in changes):
         parts.append(f"{MARK}: its 95% interval, over seeds and images, excludes 0.")
+    elif any(each.counts_seeds for each in changes):
+        parts.append("No change has a 95% interval, over seeds and images, that excludes 0.")
     if not all(each.counts_seeds for each in changes):
         parts.append("Where a side has one run, the change compares these weights and not the methods.")
     return " ".join(parts)

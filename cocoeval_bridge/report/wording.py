@@ -64,7 +64,7 @@ def ground_truth_kind(run: Run) -> str:
         return f"{labels.name} with {counted(crowds, labels.crowd_noun)}{' counted' if crowds and count_too else ''}"
     if labels.is_described_by_name:
         return labels.name
-    return f"{labels.name} (no crowds, {TASKS[run.task].label_areas})"
+    return f"{labels.name} (no crowds; {TASKS[run.task].label_areas})"
 
 
 def run_line(run: Run) -> str:

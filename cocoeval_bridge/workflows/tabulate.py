@@ -138,7 +138,7 @@ def _columns(written: Sequence[str], loaded: Sequence[_Loaded], findings: Findin
                 raise refusal("bad-option", f"There is no column {name!r}. Choose from {choices}.")
             if column in COSTS and not any(getattr(each.card, column, None) for each in loaded):
                 remedy = "`val --out` records it, or name a CSV under `costs`."
-                raise refusal("bad-option", f"No run's {column} is known. {remedy}")
+                raise refusal("bad-option", f"No run has a value for the column {column!r}. {remedy}")
             if column == "parameters" and any(0 < (each.card.parameters or 0) < 1000 for each in loaded if each.card):
                 raise refusal("bad-option", "The parameters seem to be in millions. Give their count, as 3.2e6.")
             columns.append(column)
