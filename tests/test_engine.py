@@ -1,5 +1,6 @@
 """The engine against textbook pycocotools."""
 
+import copy
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from devtools import hurtful
 from support import assert_same_arrays, workload
 
 import cocoeval_bridge as cb
+from cocoeval_bridge import compat
 from cocoeval_bridge.engine import accumulate, curves, primitives, ranking
 from cocoeval_bridge.engine.overlaps import boxes, crowds, keypoints, masks
 
@@ -70,6 +72,28 @@ def test_many_small_batches_and_threads_change_nothing(task, classes, monkeypatc
         assert torch.get_num_threads() == ThreadPoolExecutor().submit(torch.get_num_threads).result() == 4
     finally:
         torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1e-3, 1e4, 1e11])
+@pytest.mark.parametrize("sigma", [1e-20, 1e-3, 0.1])
+def test_the_rough_oks_drops_no_pair_at_any_scale(scale, sigma):
+    truth, results = workload(images=8, classes=1, task="keypoints")
+    for each in truth["annotations"]:
+        each |= {"bbox": [side * scale for side in each["bbox"]], "area": min(each["area"] * scale**2, 1e9)}
+        each["keypoints"] = (np.reshape(each["keypoints"], (-1, 3)) * [scale, scale, 1]).ravel().tolist()
+    results = [
+        {key: each[key] for key in ("image_id", "category_id", "score")}
+        | {"keypoints": (np.reshape(each["keypoints"], (-1, 3)) * [scale, scale, 1]).ravel().tolist()}
+        for each in results
+    ]
+    labels = compat.COCO()
+    labels.dataset = truth
+    labels.createIndex()
+    job = compat.COCOeval(labels, labels.loadRes(copy.deepcopy(results)), "keypoints")  # `load` would refuse these
+    job.params.kpt_oks_sigmas = np.full(17, sigma)
+    job.evaluate()
+    job.accumulate()
+    assert job.verify().agrees
 
 
 @pytest.mark.parametrize(

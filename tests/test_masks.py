@@ -102,6 +102,14 @@ def test_remembered_overlaps_change_no_result():
         np.testing.assert_array_equal(rescore(run, grid, rules).precision, evaluate(run, grid, rules).precision)
 
 
+def mask_with_a_padded_negative_value():
+    """The counts 1, 2, 1, 1 and the rest. The fourth is stored as -1 in 7 groups, which pycocotools misreads."""
+    bitmap = np.isin(np.arange(640 * 480), [1, 2, 4]).reshape(640, 480).T.astype(np.uint8, order="F")
+    text = coco_mask.encode(bitmap)["counts"].decode()
+    assert text.startswith("121O")
+    return "121ooooooO" + text[4:]
+
+
 @pytest.fixture
 def mask_run():
     return workload(images=6, task="segm")
@@ -116,6 +124,7 @@ def mask_run():
         lambda mask: mask | {"counts": "~" + mask["counts"][1:]},
         lambda mask: mask | {"counts": "é" + mask["counts"]},
         lambda mask: mask | {"counts": "o" * 40 + "0"},
+        lambda mask: mask | {"counts": mask_with_a_padded_negative_value()},
         lambda mask: mask | {"counts": ""},
         lambda mask: mask | {"counts": [-5, 640 * 480 + 5]},
         lambda mask: mask | {"counts": [2**32, 640 * 480]},

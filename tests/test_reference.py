@@ -6,12 +6,11 @@ import sys
 import time
 from contextlib import nullcontext
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
-from devtools import hurtful
+from devtools import filtered, hurtful, turned
 from support import assert_same_arrays, workload
 
 import cocoeval_bridge as cb
@@ -72,8 +71,26 @@ def test_cores_work_and_memory_limit_the_workers(cores, free_bytes, expected, mo
         run.take(np.zeros(0, np.int64), np.zeros(0, np.int64)), detections=replace(rows, label=np.arange(300_000) % 30)
     )
     monkeypatch.setattr(capacity, "usable_cores", lambda: cores)
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=free_bytes))
+    monkeypatch.setattr(capacity, "free_memory", lambda: free_bytes)
     assert capacity.worker_count(run) == expected
+
+
+def test_a_containers_limit_counts_as_the_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(capacity, "CONTAINER_LIMITS", [tmp_path / "limit", tmp_path / "absent"])
+    (tmp_path / "limit").write_text("max\n")
+    assert capacity.free_memory() > 10**6
+    (tmp_path / "limit").write_text("1000000\n")
+    assert capacity.free_memory() < 10**6
+
+
+@pytest.mark.parametrize("benchmark", ["lvis", "lvis-fixed", "visdrone", "dota", "coco"])
+def test_a_subclass_of_cocoeval_gives_the_same_when_cut_by_image(benchmark, three_workers):
+    make = {"visdrone": filtered.for_visdrone, "dota": turned.make, "coco": turned.make}
+    for seed in range(25):
+        truth, results, loading, _ = make.get(benchmark, lambda seed: filtered.for_lvis(seed, "bbox"))(seed)
+        run = cb.load(truth, results, benchmark=benchmark, **loading)
+        for cut, plain in zip(official_result(run).curves, official_result(run, mode="plain").curves, strict=True):
+            np.testing.assert_array_equal(cut, plain)
 
 
 @pytest.fixture(scope="module")

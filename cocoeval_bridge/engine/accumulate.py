@@ -51,7 +51,8 @@ class Accumulator:
         self._to_find = kept.index_select(1, self._panel_area).view(-1)
 
         shape = (len(grid.iou), len(grid.recalls), len(self._to_find))
-        self._precision, self._scores = zeros(shape, device), zeros((shape[0] * with_scores, *shape[1:]), device)
+        self._with_scores = with_scores
+        self._precision, self._scores = zeros(shape, device), zeros(shape if with_scores else (0, *shape[1:]), device)
         self._recall, self._final_precision, self._integral = self._recalls.new_zeros(3, shape[0], shape[2])
         self._top_scores = self._recalls.new_zeros(shape[2])
         self._has_negative_scores = False
@@ -64,8 +65,8 @@ class Accumulator:
         columns = (self._place[outcomes.classes] * panel_count + panel[:, None]).view(-1)
         to_find = take(self._to_find, columns)
         last_reached, table_starts = self._recall_tables(self._to_find_by_class[outcomes.classes])
-        with_scores, (_, recall_count, column_count) = len(self._scores), self._precision.shape
-        if with_scores:
+        _, recall_count, column_count = self._precision.shape
+        if self._with_scores:
             self._note_scores(outcomes, columns)
 
         def add_points(thresholds: slice, own_steps: Steps, points: Points) -> None:
@@ -76,7 +77,7 @@ class Accumulator:
             flat = take(at_recall_0.view(-1), points.curve).add_(last, alpha=column_count)
             reach = Reach(last, lambda: take(last_reached, entry - 1), flat)
             rule.sample(self._precision[thresholds], points, reach)
-            if with_scores:  # they only fall, so theirs is an envelope
+            if self._with_scores:  # they only fall, so theirs is an envelope
                 scatter_maximum(
                     self._scores[thresholds], reach, take(outcomes.scores, take(own_steps.row, points.step))
                 )

@@ -48,15 +48,16 @@ class Scorer:
         """
         tensors = RunTensors.of(run, self._device)
         if run.objects.masks:
-            tensors = replace(tensors, shared_pixels=self._memo(run, tensors.scores.device))
+            tensors = replace(tensors, shared_pixels=self._memo(run))
         grid = grid or official_grid(run.task, run.benchmark)
         return evaluate_tensors(tensors, grid, convention or BENCHMARKS[run.benchmark].rules, patient)
 
-    def _memo(self, run: Run, device: torch.device) -> PairMemo:
+    def _memo(self, run: Run) -> PairMemo:
         for objects, detections, memo in self._memos:
             if objects is run.objects.masks and detections is run.detections.masks:
+                memo.sort_in()
                 return memo
-        memo = PairMemo(len(run.objects), len(run.detections), device)
+        memo = PairMemo(len(run.objects), len(run.detections))
         self._memos.append((run.objects.masks, run.detections.masks, memo))
         return memo
 

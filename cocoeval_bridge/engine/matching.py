@@ -107,7 +107,8 @@ def all_free(words: int, object_count: int, device: torch.device) -> Tensor:
 
 def _turns(pairs: Pairs, block: Block, reusable: Tensor) -> tuple[Tensor, Tensor]:
     """The slots that have a pair, by turn; and their turns. One with only reusable objects need not wait: it has 0."""
-    # For each slot: 2 + its group if it is a contender, 1 if it has other pairs, else 0.
+    # For each slot: 2 + its group if it is a contender, 1 if it has other pairs, else 0. So the marks [2, 0, 1, 2, 3]
+    # are two contenders in group 0 and one in group 1, which gives the slots [0, 2, 3, 4] the turns [0, 0, 1, 0].
     marks = take(torch.where(reusable, 1, block.object_group + 2), pairs.object)
     marks = marks.new_zeros(len(block.detections)).scatter_reduce_(0, pairs.slot, marks, "amax")
     slots = where_true(marks.bool())
@@ -145,7 +146,8 @@ def _choices_by_turn(detection: Tensor, turn: Tensor) -> list[tuple[slice, Choic
     cuts = take(list_starts, turn_starts)
     last = quickest(take(list_starts[1:] - 1 - take(cuts, turn), detection))
     longest = lengths.new_zeros(len(cuts) - 1).scatter_reduce_(0, turn, lengths, "amax").tolist()
-    # Minus each pair's place in its list. Where d - 1 more is still negative, the sign bit fills the mask.
+    # Minus each pair's place in its list: [0, -1, -2, 0]. With `distance - 1` added, it is negative just where the list
+    # has a pair that far before. Shifting the sign bit all the way down then gives -1 there, and 0 elsewhere.
     behind = take(list_starts, detection).sub_(positions(detection))
     distances = [1 << power for power in range((max(longest) - 1).bit_length())]
     masks = [quickest((behind + (distance - 1)).bitwise_right_shift_(63)) for distance in distances]

@@ -29,19 +29,22 @@ EXACT_IN_FLOAT32 = 2**24
 
 
 class _Tally(NamedTuple):
-    """Things to count, in consecutive bags."""
+    """Detections or objects to count, in consecutive segments such as one for each class."""
 
-    images: Tensor  # [things], the image that each lies on
-    starts: Tensor  # [bags], each one's first thing
+    images: Tensor  # the image that each lies on
+    starts: Tensor  # [segments]
 
     def counts(self, subsets: Tensor) -> Tensor:
-        """int32 [subsets, bags]. `embedding_bag` sums a table's rows by bags; here a row is an image in each subset."""
+        """int32 [subsets, segments].
+
+        `embedding_bag` sums a table's rows for each segment of indices. Here a row says which subsets have an image.
+        """
         table = subsets.T.contiguous().to(torch.float32 if len(self.images) <= EXACT_IN_FLOAT32 else torch.float64)
         return torch.nn.functional.embedding_bag(self.images, table, self.starts, mode="sum").int().T.contiguous()
 
 
 class _Recall(NamedTuple):
-    hits: _Tally  # a bag for each class, with a detection once for every threshold at which it is a hit
+    hits: _Tally  # a segment for each class, with a detection once for every threshold at which it is a hit
     thresholds: int
     area: int
 
@@ -68,7 +71,7 @@ class Resampler(Replay):
         }
 
     def _objects(self, run: Run, counted: Tensor) -> _Tally:
-        """A bag for each class."""
+        """A segment for each class."""
         label, order = self._object_label[counted].sort()
         images = take(torch.from_numpy(run.objects.image)[counted], order)
         return _Tally(images, torch.searchsorted(label, torch.arange(self._class_count)))

@@ -51,7 +51,7 @@ class RunTensors:
     # `Images.checks`, each as image * classes + label
     absent: Tensor | None = None
     partly_labelled: Tensor | None = None
-    shared_pixels: PairMemo | None = None  # of masks, if the run is to be scored again
+    shared_pixels: PairMemo | None = None  # of pairs of masks, as far as earlier scorings counted them
 
     @classmethod
     def of(cls, run: Run, device: str | torch.device = "cpu") -> "RunTensors":

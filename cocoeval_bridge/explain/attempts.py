@@ -42,9 +42,9 @@ def attempts(
     from cocoeval_bridge.engine.evaluate import Scorer
     from cocoeval_bridge.explain.coarse_masks import as_trainer_sees
 
-    evaluate, coarse = Scorer(device), cache(lambda: as_trainer_sees(run, input_size))
+    scorer, coarse = Scorer(device), cache(lambda: as_trainer_sees(run, input_size))
     for grid, rules in tools:
         is_coarse = has_coarse_masks(rules, run)
         quick = rules if set(metrics) & set(OPERATING_POINT) else replace(rules, operating_point=False)
-        stats = evaluate(coarse() if is_coarse else run, grid, quick).stats
+        stats = scorer(coarse() if is_coarse else run, grid, quick).stats
         yield from attempts_of(rules, stats, metrics, COARSE_MASK_SLACK if is_coarse else rules.saved_file_slack)

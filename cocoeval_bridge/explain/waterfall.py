@@ -32,13 +32,13 @@ class Step:
 def waterfall(stages: Sequence[Stage], metric: str, device: str) -> tuple[float, float, list[Step]]:
     """The first and the last stage's `metric`, such as AP50, and steps that sum to the way from one to the other."""
     results: list[Result] = []
-    evaluate = Scorer(device)
+    scorer = Scorer(device)
     for index, stage in enumerate(stages):
         before = stages[index - 1]
         same = index and stage.run is before.run and (stage.convention, stage.grid) == (before.convention, before.grid)
         grid = replace(stage.grid, areas=stage.grid.areas[:1], max_dets=stage.grid.max_dets[-1:], class_agnostic=False)
         results.append(
-            results[-1] if same else evaluate(stage.run, grid, replace(stage.convention, operating_point=False))
+            results[-1] if same else scorer(stage.run, grid, replace(stage.convention, operating_point=False))
         )
 
     # Each knob is measured on the classes that count all the way; the rest of the gap is the change of classes.

@@ -70,9 +70,10 @@ def _values(groups: NDArray[np.uint8], lower: Ints) -> tuple[Int32s, Ints]:
     unreadable = [lower[groups[lower] >= 2 * MORE]]
     place = lower[groups[lower + 1] < MORE]
     top = place + 1
-    for _ in range(MAX_GROUPS - 1):
+    for groups_read in range(1, MAX_GROUPS):
         so_far = values[top]
-        unreadable.append(top[np.abs(so_far) > MAX_PIXELS // MORE])
+        if groups_read == MAX_GROUPS - 1:  # the sign of so long a value is lost on pycocotools, whose shift overflows
+            unreadable.append(top[(so_far < 0) | (so_far > MAX_PIXELS // MORE)])
         values[top] = so_far * MORE + (groups[place] - MORE)
         goes_on = np.flatnonzero(groups[place - 1] >= MORE)
         top, place = top[goes_on], place[goes_on] - 1

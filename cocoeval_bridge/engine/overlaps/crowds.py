@@ -1,6 +1,6 @@
 """Each box's best crowd region. A region is never used up, so a detection takes no region but its best."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from torch import Tensor
 from cocoeval_bridge.core.boxes import box_area, extents_of, share_of, shared_area
 from cocoeval_bridge.core.convention import Convention
 from cocoeval_bridge.engine.overlaps.pairs import Pairs
-from cocoeval_bridge.engine.primitives import batches, expand, offsets_of, take, where_true
+from cocoeval_bridge.engine.primitives import expand, offsets_of, take, where_true
 from cocoeval_bridge.engine.ranking import Block
 
 BATCH_PAIRS = 100_000
@@ -31,19 +31,26 @@ def best_regions(
     groups, counts = torch.unique_consecutive(take(block.object_group, regions), return_counts=True)
     firsts = offsets_of(counts)[:-1]
     edges = [(start.contiguous(), end) for start, end in extents_of(take(boxes, regions))]
-    parts, fewest, most = [], 1, int(counts.max())
-    while fewest <= most:
-        height = min(fewest * 3 // 2, most)
-        alike = where_true((counts >= fewest) & (counts <= height))
-        starts, sizes = (take(each, take(groups, alike)) for each in (block.group_start, block.group_size))
-        for rows in batches(sizes * height, BATCH_PAIRS):
-            own, (column, slots) = alike[rows], expand(starts[rows], sizes[rows])
-            places = torch.arange(height, device=slots.device)[:, None].minimum(take(counts, own) - 1)
-            region = places.add_(take(firsts, own))  # [height, groups]
-            tables = [(take(start[region], column, 1), take(end[region], column, 1)) for start, end in edges]
+    parts = []
+    for alike, height in _with_about_as_many(counts):
+        rows = torch.arange(height, device=alike.device)[:, None].minimum(take(counts, alike) - 1)
+        table = rows.add_(take(firsts, alike))  # [height, groups], places in `regions`
+        by_group = [(start[table], end[table]) for start, end in edges]
+        members = expand(*(take(each, take(groups, alike)) for each in (block.group_start, block.group_size)))
+        for column, slots in zip(*(each.split(BATCH_PAIRS // height + 1) for each in members), strict=True):
             found = boxes_of(slots)
-            shared = shared_area(tables, [(start.contiguous(), end) for start, end in extents_of(found)], torch)
+            by_detection = [(take(start, column, 1), take(end, column, 1)) for start, end in by_group]
+            shared = shared_area(by_detection, [(start.contiguous(), end) for start, end in extents_of(found)], torch)
             overlap, best = share_of(shared, box_area(found), torch, convention.epsilon).max(dim=0)
-            parts.append(Pairs(slots, take(regions, region[best, column]), overlap))
-        fewest = height + 1
+            parts.append(Pairs(slots, take(regions, table[best, column]), overlap))
     return Pairs.join(parts)
+
+
+def _with_about_as_many(counts: Tensor) -> Iterator[tuple[Tensor, int]]:
+    """Sets of groups whose `counts` of regions differ by at most a half, each with a bound on them."""
+    fewest, most = 1, int(counts.max())
+    while fewest <= most:
+        bound = min(fewest * 3 // 2, most)
+        if len(groups := where_true((counts >= fewest) & (counts <= bound))):
+            yield groups, bound
+        fewest = bound + 1

@@ -20,6 +20,8 @@ from cocoeval_bridge.engine.tensors import RunTensors
 
 BATCH_POINTS = 150_000
 ROUGH_ERROR = 1e-3  # far more than float32 can be off by
+WIDENING = 1e-4  # of a target, past its rounding in float32; the cube is past that of its centre in float64
+HEAVIEST = 1e30  # of a point's weight, so that it fits float32
 NEGLIGIBLE_EXPONENT = -30  # exp is slow on what underflows
 
 
@@ -87,8 +89,8 @@ class _RoughSimilarity:
         # In the layout of a detection's points, so that whole rows subtract.
         start, end = (torch.stack([*each, torch.zeros_like(spread)], dim=2) for each in (low, high))
         self._centre = (start + end) / 2
-        self._reach = ((end - start) * 0.5001 + self._centre.abs() * 1e-12).float()  # widened past any rounding
-        self._weight = (averaged / spread).mul_(-0.5).nan_to_num_(0).float().clamp_(min=-1e30)
+        self._reach = ((end - start) * (0.5 + WIDENING) + self._centre.abs() * WIDENING**3).float()
+        self._weight = (averaged / spread).mul_(-0.5).nan_to_num_(0).float().clamp_(min=-HEAVIEST)
         self._counted = averaged.sum(1)
 
     def __call__(self, guess: Tensor, objects: Tensor, have_extent: bool) -> Tensor:
@@ -99,7 +101,7 @@ class _RoughSimilarity:
         squared = offset.mul_(offset).view(-1, 3)
         exponent = (squared[:, 0] + squared[:, 1]).view(offset.shape[:2]).mul_(take(self._weight, objects))
         total, counted = exponent.clamp_(min=NEGLIGIBLE_EXPONENT).exp_().sum(1).double(), take(self._counted, objects)
-        # A point that is not averaged has no weight, and so added 1.
+        # A point that is not averaged has no weight, and so added 1. Where float32 overflowed, the pair stays in.
         return total.sub_(offset.shape[1] - counted).div_(counted.clamp_(min=1)).nan_to_num_(1)
 
 
