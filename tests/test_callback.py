@@ -22,8 +22,12 @@ def assert_accounts_for(check, printed):
 
 
 def moved(explanation):
-    """The causes, besides the one that always has an effect."""
-    return {cause for cause, delta in steps_of(explanation).items() if abs(delta) > 1e-9} - {"interpolation"}
+    """The causes, besides the one that always has an effect.
+
+    Each torch trains another model, and saving rounds some models' scores into ties, which moves AP very little.
+    """
+    steps = steps_of(explanation).items()
+    return {cause for cause, delta in steps if abs(delta) > (1e-4 if cause == "rounding" else 1e-9)} - {"interpolation"}
 
 
 @pytest.fixture
@@ -213,6 +217,9 @@ from ultralytics.utils import RANK, callbacks
 
 job = pickle.loads(Path(sys.argv[1]).read_bytes())
 torch.distributed.init_process_group("gloo", f"file://{sys.argv[1]}.store", rank=RANK, world_size=2)
+# Training on GPUs gathers through NCCL. An older torch's gloo, which stands in for it, cannot gather in inference mode.
+import torch
+torch.distributed.gather_object = torch.inference_mode(False)(torch.distributed.gather_object)
 backend, barrier = base.AutoBackend, torch.distributed.barrier
 base.AutoBackend = lambda **given: backend(**given | {"device": torch.device("cpu")})
 base.get_torch_device_backend = lambda kind: SimpleNamespace(current_device=lambda: 0)

@@ -43,7 +43,7 @@ def test_a_fault_in_a_scorer_is_flagged_at_its_class_and_thresholds(mistake):
 @pytest.fixture
 def plant(monkeypatch):
     """Make the engine return arrays that `spoil` has changed."""
-    real = evaluate.evaluate
+    real = evaluate.evaluate_tensors
 
     def planted(spoil):
         def spoiled(*arguments):
@@ -51,7 +51,7 @@ def plant(monkeypatch):
             spoil(result)
             return replace(result)
 
-        monkeypatch.setattr(evaluate, "evaluate", spoiled)
+        monkeypatch.setattr(evaluate, "evaluate_tensors", spoiled)
 
     return planted
 

@@ -135,8 +135,12 @@ def test_errors_in_python_name_keywords(shapes, call, saying):
 
 def test_a_result_has_the_notes_that_score_prints_once_they_are_asked_for(shapes, cli, monkeypatch):
     files = [shapes.write(name, each) for name, each in zip(("gt.json", "dt.json"), workload(), strict=True)]
-    printed, scorings, real = cli("score", *files, "--max-dets", "1", "--json").json["findings"], [], evaluate.evaluate
-    monkeypatch.setattr(evaluate, "evaluate", lambda *given, **more: scorings.append(1) or real(*given, **more))
+    printed, scorings, real = (
+        cli("score", *files, "--max-dets", "1", "--json").json["findings"],
+        [],
+        evaluate.evaluate_tensors,
+    )
+    monkeypatch.setattr(evaluate, "evaluate_tensors", lambda *given, **more: scorings.append(1) or real(*given, **more))
     result = pickle.loads(pickle.dumps(cb.score(cb.load(*files), max_dets=1)))
     assert len(scorings) == 1
     assert [vars(each) for each in result.findings] == printed and printed[0]["code"] == "cap-cuts-matches"

@@ -62,8 +62,11 @@ def test_a_linked_split_has_the_labels_that_ultralytics_finds(shapes, tmp_path):
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tiff"])
 @pytest.mark.parametrize("where", ["exif", "xmp"])
 def test_pictures_turn_when_the_trainers_decoder_turns_them(tmp_path, suffix, where):
+    import cv2
     from ultralytics.utils.patches import imread
 
+    if (suffix, where) == ("webp", "exif") and (cv2.getVersionMajor(), cv2.getVersionMinor()) <= (4, 11):
+        pytest.skip("OpenCV up to 4.11 does not turn WebP pictures; we follow later releases")
     exif, path = Image.Exif(), str(tmp_path / f"picture.{suffix}")
     exif[274] = 6
     Image.new("RGB", (40, 20)).save(path, **{where: exif if where == "exif" else XMP})
