@@ -218,7 +218,6 @@ from ultralytics.utils import RANK, callbacks
 job = pickle.loads(Path(sys.argv[1]).read_bytes())
 torch.distributed.init_process_group("gloo", f"file://{sys.argv[1]}.store", rank=RANK, world_size=2)
 # Training on GPUs gathers through NCCL. An older torch's gloo, which stands in for it, cannot gather in inference mode.
-import torch
 torch.distributed.gather_object = torch.inference_mode(False)(torch.distributed.gather_object)
 backend, barrier = base.AutoBackend, torch.distributed.barrier
 base.AutoBackend = lambda **given: backend(**given | {"device": torch.device("cpu")})
