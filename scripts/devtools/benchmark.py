@@ -25,6 +25,7 @@ BOX_SHAPES = [
     name for name, shape in SHAPES.items() if shape.task == "bbox" and not (shape.federated or shape.benchmark)
 ]
 WITH_PEERS = [name for name, shape in SHAPES.items() if not shape.benchmark]
+NOT_FOR_PLAIN = ("large", "dota", "lvis", "visdrone")  # plain pycocotools has too little memory, or no rules
 PEER_SCRIPT = (sys.executable, peers.__file__)
 
 
@@ -88,12 +89,12 @@ def verify(names, seed):
     heading("Whole processes, with peak PSS summed over workers", "workload", *columns)
     for name in names or (*USUAL, "masks", "keypoints", "dota", "lvis", "visdrone"):
         with tempfile.TemporaryDirectory() as folder:
-            # Reading PSS takes time from the workers, so memory is measured in a run of its own.
-            peak = process(*PRODUCT, "verify", *arguments(name, seed), memory=True).megabytes
-            first = process(*PRODUCT, "verify", *arguments(name, seed), cache=folder)._replace(megabytes=peak)
+            first = process(*PRODUCT, "verify", *arguments(name, seed), cache=folder, memory=True)
+            if name not in NOT_FOR_PLAIN:  # reading PSS takes time from the workers, so a ratio gets a run of its own
+                first = first._replace(seconds=process(*PRODUCT, "verify", *arguments(name, seed)).seconds)
             again = process(*PRODUCT, "verify", *arguments(name, seed), cache=folder, repeats=3)
         alone = process(*PRODUCT, "score", *arguments(name, seed), memory=True)
-        if name in ("large", "dota", "lvis", "visdrone"):  # plain pycocotools has too little memory, or no rules
+        if name in NOT_FOR_PLAIN:
             row(name, "not run", first, "", again, "", alone)
         else:
             plain = plain_pycocotools(name, seed)
@@ -290,13 +291,13 @@ def paper_of(given, folder):
 
 
 def commands(names, seed):
-    names = names or ("tiny", "coco")
+    names = names or ("tiny", "coco", "masks", "keypoints")
     heading("Other commands, whole processes, with pycocotools' result cached", "command", *names)
     candidate = f"{Path(__file__).with_name('candidates.py')}:"
     with tempfile.TemporaryDirectory() as folder:
 
-        def each_workload(title, build, status=0):
-            row(title, *(process(*build(name, arguments(name, seed)), cache=folder, status=status) for name in names))
+        def each_workload(title, build):
+            row(title, *(process(*build(name, arguments(name, seed)), cache=folder) for name in names))
 
         each_workload("`verify`, uncached", lambda name, given: (*PRODUCT, "verify", *given))
         each_workload("`verify`", lambda name, given: (*PRODUCT, "verify", *given))
@@ -323,12 +324,14 @@ def commands(names, seed):
                 *map("{}={}".format, plugin, [*given[:2], *given[3::2]]),
             ),
         )
-        if set(names) <= set(BOX_SHAPES):
-            each_workload(
-                "`verify --candidate`, with a witness",
-                lambda name, given: (*PRODUCT, "verify", *given, "--candidate", candidate + "all_point"),
-                1,
-            )
+        wrong = (*PRODUCT, "verify", "--candidate", candidate + "all_point")
+        row(
+            "`verify --candidate`, with a witness",
+            *(
+                process(*wrong, *arguments(name, seed), cache=folder, status=1) if name in BOX_SHAPES else ""
+                for name in names
+            ),
+        )
     blank = [""] * (len(names) - 1)
     row("`audit` of a right function", process(*PRODUCT, "audit", candidate + "right"), *blank)
     row("`audit` of a wrong one", process(*PRODUCT, "audit", candidate + "all_point", status=1), *blank)
