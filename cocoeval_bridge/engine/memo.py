@@ -23,6 +23,8 @@ class PairMemo:
     def sort_in(self) -> None:
         """Between two scorings: make what the last one measured known to the next."""
         new, self._new = self._new, []
+        if not new:
+            return
         keys, values = map(torch.cat, zip(self._known, *new, strict=True))
         ordered, order = stable_sort(keys, self._end + 1)
         self._known = ordered, take(values, order)

@@ -118,10 +118,8 @@ class Resampler(Replay):
         return np.array([[np.bincount(label, is_in[image], self._class_count)] for is_in in subsets], np.float64)
 
     def _class_values(self, subsets: Bools) -> Floats:
-        values, chosen = (
-            np.full((len(subsets), len(self.statistics), self._class_count), np.nan),
-            torch.from_numpy(subsets),
-        )
+        values = np.full((len(subsets), len(self.statistics), self._class_count), np.nan)
+        chosen = torch.from_numpy(subsets)
         for place, (hits, thresholds, area) in self._recalls.items():
             values[:, place] = (hits.counts(chosen).double() / self._to_find[area].counts(chosen) / thresholds).numpy()
         for own, arrays in zip(values, self.arrays(subsets), strict=True):

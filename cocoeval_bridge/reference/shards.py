@@ -5,6 +5,7 @@ all. So a large class is matched in parts, whose outcomes one COCOeval then accu
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from cocoeval_bridge.benchmarks import BENCHMARKS
 from cocoeval_bridge.core.grid import Grid
 from cocoeval_bridge.core.ragged import Floats, Ints, rows_by_key
-from cocoeval_bridge.core.run import EVERY_ROW, Run
+from cocoeval_bridge.core.run import EVERY_ROW, Run, Shapes
 from cocoeval_bridge.formats.coco.export import ground_truth_json, results_json
 from cocoeval_bridge.reference.filters import Kept
 from cocoeval_bridge.reference.process import Message
@@ -74,10 +75,7 @@ def plan(run: Run, grid: Grid, kept: Kept, workers: int) -> list[Shard]:
     A class that would keep one worker busy long after the others is cut into parts.
     """
     count = len(grid.class_names(run.classes.names))
-    objects, detections = (
-        [rows[each] for each in rows_by_key(grid.class_of(side.label[rows]), count)]
-        for side, rows in ((run.objects, kept.objects), (run.detections, kept.detections))
-    )
+    objects, detections = _cut_by(lambda side: grid.class_of(side.label), count, run, kept)
     shards = []
     for label, rows in enumerate(zip(objects, detections, strict=True)):
         if len(objects[label]):  # COCOeval leaves a class with no object at -1
@@ -96,16 +94,19 @@ def _in_parts(run: Run, grid: Grid, shard: Shard, count: int) -> Shard:
     """With up to `count` parts of about equal cost, each on consecutive images."""
     costs = _image_costs(run, grid, shard.objects, shard.detections)
     part_of_image = np.minimum((np.cumsum(costs) - costs) * count // shard.cost, count - 1).astype(np.int64)
-    objects, detections = (
-        [rows[each] for each in rows_by_key(part_of_image[side.image[rows]], count)]
-        for side, rows in ((run.objects, shard.objects), (run.detections, shard.detections))
-    )
+    objects, detections = _cut_by(lambda side: part_of_image[side.image], count, run, shard)
     parts = (
         replace(shard, objects=objects[part], detections=detections[part], cost=cost)
         for part, cost in enumerate(np.bincount(part_of_image, costs).tolist())
         if cost
     )
     return replace(shard, parts=tuple(parts))
+
+
+def _cut_by(key_of: Callable[[Shapes], Ints], count: int, run: Run, among: Kept | Shard) -> list[list[Ints]]:
+    """For the objects and then the detections: the rows of `among` that have each key in 0..count-1."""
+    sides = ((run.objects, among.objects), (run.detections, among.detections))
+    return [[rows[each] for each in rows_by_key(key_of(side)[rows], count)] for side, rows in sides]
 
 
 def _image_costs(run: Run, grid: Grid, objects: Ints, detections: Ints) -> Floats:

@@ -46,11 +46,10 @@ class Masks:
 def decode(source: Sequence[Segmentation], sizes: Ints) -> tuple[Masks, Bools]:
     """Masks on images of `sizes` (width, height), and which are faulty: damaged RLE, or polygons too large to trace."""
     string_rows, strings, others = strings_among(source)
-    is_listed = np.array([isinstance(each, Rle) for each in items_at(source, others)], bool)
-    lists, outlines = (
-        [each.counts for each in items_at(source, others[is_listed])],
-        items_at(source, others[~is_listed]),
-    )
+    other_masks = items_at(source, others)
+    is_listed = np.array([isinstance(each, Rle) for each in other_masks], bool)
+    lists: list[Any] = [each.counts for each in other_masks if isinstance(each, Rle)]
+    outlines = [each for each in other_masks if not isinstance(each, Rle)]
     coordinates = offsets_of([sum(map(len, each)) for each in outlines])
     # Each form's decoder, its rows, and the running total of their counts.
     forms: list[tuple[_Decoder, Ints, Ints]] = [
